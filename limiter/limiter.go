@@ -1,0 +1,165 @@
+// Package limiter decides when a request may go: now, or at a time that it
+// then keeps free.
+//
+// A limit is a count and a window. A bucket is one limit for one key, and keeps
+// a calendar of past admissions and booked places. A request fits at time t if
+// no window containing t would then hold more than the count, in any of its
+// buckets. A [Store] finds the earliest such t and, in the same atomic step,
+// admits the request or books its place.
+//
+// A store holds counts and bookings but no configuration: every [Request]
+// brings its own rates, so these can change while the counts live on.
+package limiter
+
+import (
+	"context"
+	"errors"
+	"math/bits"
+	"time"
+)
+
+const (
+	// MaxCharges is the most buckets that one request can be charged to.
+	MaxCharges = 32
+
+	// MaxPlaces is the most places one caller can hold on one set of buckets.
+	MaxPlaces = 1024
+
+	// StockWait is the longest wait that stock clients sit through, and so the
+	// furthest ahead a place is booked for a caller without a client key.
+	StockWait = time.Minute
+
+	// SharedHorizon is the furthest ahead a caller's places beyond its first
+	// may be, in a bucket that others use too. It bounds what a greedy caller
+	// costs them.
+	SharedHorizon = 10 * time.Second
+
+	// sharedMinWait is the nearest a keyless place may be in a bucket that
+	// others use too. Retry-After cannot bring its holder back sooner, so an
+	// earlier place would only waste a short window.
+	sharedMinWait = time.Second
+
+	// lapseMemory is how long after its last ticket a caller is remembered
+	// for having let a place expire.
+	lapseMemory = 10 * time.Minute
+)
+
+// ErrFull reports that a request needs a new bucket, and that the store could
+// make room for it only by forgetting one that is exhausted.
+var ErrFull = errors.New("limiter: the store is full of exhausted buckets")
+
+// A Store keeps the calendars. Its methods are safe for concurrent use.
+// A refusal is a Decision; an error means that the store could not decide, and
+// that nothing was charged.
+type Store interface {
+	// Decide charges req to all of its buckets, or to none of them.
+	Decide(ctx context.Context, now time.Time, req *Request) (Decision, error)
+
+	// Cancel takes back the admission d of a request that was not served after
+	// all. A ticket or place that it used is good again until it expires.
+	Cancel(ctx context.Context, now time.Time, req *Request, d Decision) error
+}
+
+// A Request asks for one admission.
+type Request struct {
+	// Charges holds from 1 to MaxCharges distinct buckets.
+	Charges []Charge
+
+	// Caller is who asks. Places are rationed per caller and set of buckets.
+	Caller Key
+
+	// Keyed says that the client tells its tickets apart, so each of its
+	// requests may have a place of its own. Without it a caller has one ticket
+	// at a time, and claims its place just by coming back.
+	Keyed bool
+
+	// Ticket is the ticket presented, if any. The caller has checked that it
+	// is authentic and belongs to this request.
+	Ticket *Ticket
+
+	// Patience is how long the request would rather be held than refused.
+	// It is for a request whose turn at some other limit has already come.
+	Patience time.Duration
+}
+
+// A Charge is what a request costs in one bucket.
+type Charge struct {
+	Bucket Key
+	Rate
+	Cost int64 // at least 1
+
+	// When this bucket refuses longest, the ticket is good for TicketTTL, and
+	// a keyed place is booked no more than MaxWait ahead.
+	TicketTTL time.Duration
+	MaxWait   time.Duration
+}
+
+// An Outcome is the kind of answer that a request gets.
+type Outcome uint8
+
+// The outcomes. Only Admitted charges anything or uses up a ticket.
+const (
+	Admitted   Outcome = iota + 1 // go, after Decision.Wait
+	Refused                       // come back with Decision.Ticket
+	Early                         // the ticket presented is not due yet
+	Expired                       // the ticket presented is past its time
+	Spent                         // the ticket presented was used, or is unknown
+	Impossible                    // a cost exceeds its count, so waiting cannot help
+)
+
+// A Decision is a store's answer to a Request.
+type Decision struct {
+	Outcome Outcome
+
+	// Wait is, for Refused and Early, the time until Ticket is due.
+	//
+	// For Admitted it is how long the request must be held before it goes on,
+	// normally zero. A holder who came late can leave the next one no legal
+	// room at its booked time; that one then waits for it here.
+	Wait time.Duration
+
+	// Ticket is, for Refused and Early, the ticket to offer. For Admitted it
+	// is that of the place claimed, if any.
+	Ticket Ticket
+
+	// Reserved says that a place stands behind the ticket offered.
+	Reserved bool
+
+	// Budget describes the bucket that refused longest or, if none refused,
+	// the one closest to refusing.
+	Budget Budget
+
+	// Violated holds the charges that had no room.
+	Violated ChargeSet
+
+	// At is the time of an admission on the store's own clock, for Cancel.
+	At Instant
+}
+
+// A Budget is what is left in one bucket.
+type Budget struct {
+	Charge    int           // index into Request.Charges
+	Remaining int64         // what may still be spent now
+	Reset     time.Duration // until Remaining next rises
+}
+
+// A ChargeSet is a set of indexes into Request.Charges.
+type ChargeSet uint32
+
+// Has reports whether i is in the set.
+func (s ChargeSet) Has(i int) bool { return s&(1<<i) != 0 }
+
+// With returns the set with i added.
+func (s ChargeSet) With(i int) ChargeSet { return s | 1<<i }
+
+func (s ChargeSet) len() int { return bits.OnesCount32(uint32(s)) }
+
+func (s ChargeSet) first() int { return bits.TrailingZeros32(uint32(s)) }
+
+// An Instant is a time on a store's own clock, in microseconds. The difference
+// of two is an Instant too.
+type Instant int64
+
+func micros(d time.Duration) Instant { return Instant(d / time.Microsecond) }
+
+func (i Instant) duration() time.Duration { return time.Duration(i) * time.Microsecond }

@@ -1,0 +1,113 @@
+package limiter
+
+import "slices"
+
+// checkTicket reports whether the ticket presented rules the request out.
+func (tx *transaction) checkTicket() (d Decision, rejected bool) {
+	t := tx.req.Ticket
+	ours := t.ID.Epoch == tx.store.epoch
+	b := tx.booking(t.ID)
+
+	if c := tx.knownCaller(); c != nil {
+		c.lapsed = false
+	}
+
+	// The wall clock has the say on what the ticket states, and the store's
+	// clock on what it meant; they differ after the wall clock has stepped.
+	switch {
+	case tx.wall.After(t.NotAfter), ours && tx.now > t.ID.Due+t.ttl():
+		return Decision{Outcome: Expired, Budget: tx.tightest()}, true
+	case tx.wall.Before(t.NotBefore), ours && !t.ID.due(tx.now):
+		return tx.early(b, ours), true
+	case !ours, b == nil && t.ID.Reserved, b != nil && b.used:
+		return Decision{Outcome: Spent, Budget: tx.tightest()}, true
+	}
+	return Decision{}, false
+}
+
+// early offers the ticket presented again. Its booking b may be nil.
+func (tx *transaction) early(b *booking, ours bool) Decision {
+	t := tx.req.Ticket
+	wait := t.NotBefore.Sub(tx.wall)
+	if ours {
+		wait = max(wait, (t.ID.Due - tx.now).duration())
+	}
+	d := Decision{Outcome: Early, Ticket: *t, Wait: wait, Reserved: b != nil && !b.used}
+
+	sameBuckets := b != nil && slices.EqualFunc(b.shares, tx.req.Charges,
+		func(s share, c Charge) bool { return s.bucket == c.Bucket })
+	if sameBuckets {
+		d.Budget, d.Violated = tx.budget(b.longest), b.violated
+	} else {
+		d.Budget = tx.tightest()
+		d.Violated = d.Violated.With(d.Budget.Charge)
+	}
+	d.Budget.Reset = min(d.Budget.Reset, wait)
+	return d
+}
+
+// duePlace returns the place that the request claims, if any: that of its
+// ticket, or the one that its caller was told to come back for.
+func (tx *transaction) duePlace() *booking {
+	if t := tx.req.Ticket; t != nil && t.ID.Reserved {
+		return tx.booking(t.ID)
+	}
+	if !slices.ContainsFunc(tx.charged(), func(b *bucket) bool { return b.line != nil }) {
+		return nil
+	}
+	c := tx.knownCaller()
+	if c == nil || tx.keyed(c) || c.standing == nil || !c.standing.ID.Reserved || !c.standing.ID.due(tx.now) {
+		return nil
+	}
+	return c.standing
+}
+
+// keyed reports whether the request counts as having a client key. Its caller
+// c may be nil.
+func (tx *transaction) keyed(c *caller) bool { return tx.req.Keyed && (c == nil || !c.lapsed) }
+
+// covered returns the buckets in which held pays for the request. In any other,
+// such as that of a limit added since, the request waits its turn.
+func (tx *transaction) covered(held *booking) (covered ChargeSet) {
+	for i := range tx.req.Charges {
+		c := &tx.req.Charges[i]
+		if p, ok := held.placeFor(c); ok && c.Cost <= p.cost {
+			covered = covered.With(i)
+		}
+	}
+	return covered
+}
+
+// longestHold returns how long the holder of a place may be kept waiting. A
+// holder is late by at most one ticket lifetime, and an heir by two.
+func (tx *transaction) longestHold(held *booking) Instant {
+	ttl := held.ttl()
+	for _, b := range tx.charged() {
+		if b.line != nil {
+			ttl = max(ttl, b.line.longestTTL)
+		}
+	}
+	return 2 * ttl
+}
+
+// reserve books the place of b in the request's buckets, and with its owner.
+func (tx *transaction) reserve(b *booking) {
+	b.used = false
+	b.owner.take(b)
+	for i := range tx.req.Charges {
+		if p, ok := b.placeFor(&tx.req.Charges[i]); ok {
+			tx.buckets[i].book(p)
+		}
+	}
+}
+
+// release undoes reserve, which uses the ticket up.
+func (tx *transaction) release(b *booking) {
+	b.used = true
+	b.owner.drop(b)
+	for i, bucket := range tx.charged() {
+		if p, ok := b.placeFor(&tx.req.Charges[i]); ok && bucket.line != nil {
+			bucket.line.release(p, bucket.window)
+		}
+	}
+}
