@@ -79,7 +79,9 @@ func (b *bucket) earliestLegal(t Instant, cost int64) Instant {
 
 // canInherit reports whether cost can go now in the stead of no-shows.
 func (b *bucket) canInherit(now Instant, cost int64) bool {
-	return b.line != nil && b.line.vacant >= cost && b.earliestLegal(now, cost) == now
+	return b.line != nil &&
+		b.admitted.blockedUntil(now, b.window, b.count-cost) == now &&
+		(b.line.vacant >= cost || b.line.overbookable(now, b.window, b.count-cost))
 }
 
 // admit records an admission at the given time, which is now or later.

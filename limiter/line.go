@@ -15,8 +15,10 @@ type line struct {
 	vacancies []place // in order of expiry
 	vacant    int64   // their total cost
 
+	missed calendar // recent no-shows, by when they are forgotten; see overbookable
+
 	longestTTL Instant
-	ends       Instant // when the last place, and then its vacancy, will be gone
+	ends       Instant // when the last place, and all trace of it, will be gone
 
 	full stretch
 }
@@ -45,6 +47,11 @@ func (l *line) advance(now, window Instant) bool {
 		p := l.places[0]
 		l.places = l.places[1:]
 		l.unplan(p.at, p.cost, window)
+		if window <= 2*p.ttl() {
+			forgotten := p.expires + 2*max(window, p.ttl())
+			l.missed.add(forgotten, p.cost)
+			l.ends = max(l.ends, forgotten)
+		}
 		p.expires += p.ttl()
 		l.vacancies = insertPlace(l.vacancies, p)
 		l.vacant += p.cost
@@ -53,6 +60,7 @@ func (l *line) advance(now, window Instant) bool {
 		l.vacant -= l.vacancies[0].cost
 		l.vacancies = l.vacancies[1:]
 	}
+	l.missed.prune(now)
 	l.full.from = max(l.full.from, now)
 	return now <= l.ends
 }
@@ -75,6 +83,24 @@ func (l *line) earliest(start, window Instant, room int64) Instant {
 		l.full = stretch{start, t, window, room}
 	}
 	return t
+}
+
+// overbookable reports whether a newcomer may go now on the bet that as many
+// holders will stay away as did lately. Vacancies come a ticket lifetime late;
+// without the bet, each burst would idle the limit for that long.
+//
+// If every holder comes after all, none may be held for more than two ticket
+// lifetimes. Put off by that much, a place can share a window with the newcomer
+// only if it is overdue, the window is longer than one lifetime, and the last
+// lifetime is full by itself.
+func (l *line) overbookable(now, window Instant, room int64) bool {
+	if l.missed.empty() || window > 2*l.longestTTL {
+		return false
+	}
+	if window > l.longestTTL && l.plan.cost(l.plan.through(now-l.longestTTL-1), l.plan.through(now)) > room {
+		return false
+	}
+	return l.plan.blockedUntil(now, window, room+l.missed.sum()) == now
 }
 
 func (l *line) book(p place) {

@@ -20,6 +20,8 @@ type modelBucket struct {
 	admitted  []spend
 	places    []*modelTicket
 	vacancies []vacancy
+	missed    []spend // by when they are forgotten
+	longest   time.Duration
 	asked     map[Key]time.Duration
 	linedTill time.Duration
 }
@@ -118,15 +120,38 @@ func (b *modelBucket) advance(now time.Duration, key, caller Key) {
 	b.places = slices.DeleteFunc(b.places, func(p *modelTicket) bool {
 		if !p.used && p.at+p.ttl < now {
 			b.vacancies = append(b.vacancies, vacancy{spend{p.at, p.costs[key]}, p.at + 2*p.ttl})
+			if forgotten := p.at + p.ttl + 2*max(b.rate.Window, p.ttl); b.rate.Window <= 2*p.ttl {
+				b.missed = append(b.missed, spend{forgotten, p.costs[key]})
+				b.linedTill = max(b.linedTill, forgotten)
+			}
 		}
 		return p.used || p.at+p.ttl < now
 	})
 	slices.SortStableFunc(b.vacancies, func(v, w vacancy) int { return int(v.lapses - w.lapses) })
 	b.vacancies = slices.DeleteFunc(b.vacancies, func(v vacancy) bool { return v.lapses < now || v.cost == 0 })
-	if len(b.admitted) == 0 && b.linedTill < now {
-		clear(b.asked)
+	b.missed = slices.DeleteFunc(b.missed, func(s spend) bool { return s.at <= now })
+	if b.linedTill < now {
+		if b.longest = 0; len(b.admitted) == 0 {
+			clear(b.asked)
+		}
 	}
 	b.asked[caller] = now
+}
+
+// overbookable reports whether c fits if recent no-shows are repeated, and
+// would keep no holder waiting too long if they are not.
+func (b *modelBucket) overbookable(now time.Duration, c Charge) bool {
+	var missed, lately int64
+	for _, s := range b.missed {
+		missed += s.cost
+	}
+	spends := b.spends(c.Bucket, true)
+	for _, s := range spends {
+		if s.at >= now-b.longest && s.at <= now {
+			lately += s.cost
+		}
+	}
+	return fullest(spends, now, c.Window)+c.Cost <= c.Count+missed && (c.Window <= b.longest || lately+c.Cost <= c.Count)
 }
 
 // fill uses up vacancies, from the first whose place was after the given time.
@@ -213,7 +238,7 @@ func (m *model) admit(now time.Duration, req *Request, held *modelTicket) (at ti
 			after[i] = MaxWindow
 		case m.earliest(now, alone, true) == now:
 			after[i] = now - c.Window
-		case vacant >= c.Cost && m.earliest(now, alone, false) == now:
+		case (vacant >= c.Cost || m.buckets[c.Bucket].overbookable(now, c)) && m.earliest(now, alone, false) == now:
 			after[i] = -1
 		default:
 			return 0, false
@@ -264,7 +289,7 @@ func (m *model) issue(now time.Duration, req *Request, caller *modelCaller, keye
 		t.costs[c.Bucket] = c.Cost
 		b.fill(t.at-c.Window, c.Cost)
 		b.places = append(b.places, t)
-		b.linedTill = max(b.linedTill, t.at+2*t.ttl)
+		b.linedTill, b.longest = max(b.linedTill, t.at+2*t.ttl), max(b.longest, t.ttl)
 	}
 	return t
 }

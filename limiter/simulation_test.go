@@ -188,7 +188,7 @@ func (s *simulation) compare(req *Request, d Decision) {
 func TestMemoryAgreesWithNaiveModel(t *testing.T) {
 	total := map[Outcome]int{}
 	held := 0
-	for seed := range uint64(60) {
+	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := newSimulation(t, seed)
 			s.model = newModel()
@@ -240,18 +240,16 @@ func TestMemoryAgreesWithNaiveModel(t *testing.T) {
 	}
 }
 
-// plainLimiter returns how many arrivals from the given time on a sliding
-// window without tickets admits.
-func plainLimiter(rate Rate, arrivals []time.Duration, from time.Duration) (n int) {
+// plainLimiter returns how many arrivals a sliding window without
+// tickets admits.
+func plainLimiter(rate Rate, arrivals []time.Duration) int {
 	var admitted []time.Duration
 	for _, at := range arrivals {
 		if i := len(admitted) - int(rate.Count); i < 0 || admitted[i] <= at-rate.Window {
-			if admitted = append(admitted, at); at >= from {
-				n++
-			}
+			admitted = append(admitted, at)
 		}
 	}
-	return n
+	return len(admitted)
 }
 
 // delivered runs lone visitors against one shared limit, and returns what was
@@ -270,7 +268,7 @@ func (s *simulation) delivered(limit Charge, load float64, retries int, mix []ha
 			n++
 		}
 	}
-	return float64(n) / float64(plainLimiter(limit.Rate, arrivals, 0))
+	return float64(n) / float64(plainLimiter(limit.Rate, arrivals))
 }
 
 var mixes = map[string][]habit{
@@ -284,7 +282,7 @@ var mixes = map[string][]habit{
 }
 
 func TestOverloadedLimitDeliversWhatAPlainOneWould(t *testing.T) {
-	for _, rate := range []string{"10/s", "100/1m", "5/10s"} {
+	for _, rate := range []string{"10/s", "100/1m", "5/10s", "100/10m"} {
 		for name, mix := range mixes {
 			for _, load := range []float64{0.9, 1.2, 2, 5} {
 				t.Run(fmt.Sprintf("%s/%s/load %v", rate, name, load), func(t *testing.T) {

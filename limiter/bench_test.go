@@ -1,0 +1,87 @@
+package limiter
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+	"time"
+)
+
+func BenchmarkAdmit(b *testing.B) {
+	for _, keys := range []int{1, 100_000, 1_000_000} {
+		b.Run(fmt.Sprint(keys, " keys"), func(b *testing.B) {
+			store, req := NewMemory(start, 2_000_000), stock("ann", charge("1000000000/1m"))
+			buckets := make([]Key, keys)
+			for i := range buckets {
+				buckets[i] = key(i)
+			}
+			b.ReportAllocs()
+			for i := 0; b.Loop(); i++ {
+				req.Charges[0].Bucket = buckets[i%keys]
+				if d, _ := store.Decide(b.Context(), start.Add(time.Duration(i)*100), req); d.Outcome != Admitted {
+					b.Fatal(d)
+				}
+			}
+		})
+	}
+}
+
+// BenchmarkLine books one place and redeems another, with the line between
+// them at a steady length.
+func BenchmarkLine(b *testing.B) {
+	for _, waiting := range []int{10, 10_000} {
+		b.Run(fmt.Sprint(waiting, " waiting"), func(b *testing.B) {
+			limit := charge("10/s")
+			limit.MaxWait = time.Hour
+			store, now := NewMemory(start, 1<<40), start
+			line := make([]Request, waiting)
+			ask := func(req *Request, want Outcome) Ticket {
+				d, _ := store.Decide(b.Context(), now, req)
+				if d.Outcome != want || want == Refused && !d.Reserved {
+					b.Fatal(d)
+				}
+				return d.Ticket
+			}
+			for range limit.Count {
+				now = now.Add(99 * time.Millisecond)
+				ask(keyed("first", limit), Admitted)
+			}
+			for i := range line {
+				line[i] = *keyed(fmt.Sprint(i), limit)
+				line[i].Ticket = new(ask(&line[i], Refused))
+			}
+			for i := 0; b.Loop(); i++ {
+				req := &line[i%waiting]
+				now = req.Ticket.NotBefore
+				ask(req, Admitted)
+				ticket := req.Ticket
+				req.Ticket = nil
+				*ticket, req.Ticket = ask(req, Refused), ticket
+				if i%10_000 == 0 {
+					store.Sweep(now)
+				}
+			}
+		})
+	}
+}
+
+func BenchmarkHeapPerKey(b *testing.B) {
+	const keys = 1_000_000
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	for b.Loop() {
+		before, store, req := heap(), NewMemory(start, keys), stock("ann", charge("1000000/1m"))
+		for i := range keys {
+			req.Charges[0].Bucket = key(i)
+			if _, err := store.Decide(b.Context(), start, req); err != nil {
+				b.Fatal(err)
+			}
+		}
+		b.ReportMetric((heap()-before)/float64(store.Len()), "bytes/key")
+		runtime.KeepAlive(store)
+	}
+}

@@ -1,0 +1,128 @@
+package ticket
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const ed25519Prefix = "ed25519:"
+
+// A SigningKey is an issuer's private key and its ID. It prints as its ID.
+type SigningKey struct {
+	id      string
+	private ed25519.PrivateKey
+	secret  []byte // derived from private, for the digests inside tickets
+}
+
+// NewSigningKey gives private an ID. If id is empty, one is derived from the
+// public key.
+func NewSigningKey(id string, private ed25519.PrivateKey) *SigningKey {
+	k := &SigningKey{id: id, private: private, secret: private.Seed()}
+	k.secret = k.digest("x429 digest key", nil)
+	if id == "" {
+		sum := sha256.Sum256(k.Public())
+		k.id = fmt.Sprintf("key-%x", sum[:6])
+	}
+	return k
+}
+
+// ID returns the "kid" of the tickets that k signs.
+func (k *SigningKey) ID() string { return k.id }
+
+func (k *SigningKey) String() string { return k.id }
+
+// Public returns the key that verifies those tickets.
+func (k *SigningKey) Public() ed25519.PublicKey { return k.private.Public().(ed25519.PublicKey) }
+
+// digest stands in for data in a ticket. It is keyed because addresses and
+// user names are few enough to try them all.
+func (k *SigningKey) digest(purpose string, data []byte) []byte {
+	mac := hmac.New(sha256.New, k.secret)
+	mac.Write(append(append([]byte(purpose), 0), data...))
+	return mac.Sum(nil)
+}
+
+// GenerateKeyFile returns a new private key as PKCS#8 PEM.
+func GenerateKeyFile() ([]byte, error) {
+	_, private, err := ed25519.GenerateKey(rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(private)
+	if err != nil {
+		return nil, err
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
+}
+
+// ParsePrivateKey reads a key file: PKCS#8 PEM, or "ed25519:" and the seed in
+// base64url. Its errors never quote the input.
+func ParsePrivateKey(file []byte) (ed25519.PrivateKey, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
+	if err == nil {
+		var key ed25519.PrivateKey
+		if key, err = parsePrivateKey(bytes.TrimSpace(text)); err == nil {
+			return key, nil
+		}
+	}
+	return nil, fmt.Errorf("%w; make a key with: openssl genpkey -algorithm ed25519", err)
+}
+
+func parsePrivateKey(text []byte) (ed25519.PrivateKey, error) {
+	if bytes.HasPrefix(text, []byte(ed25519Prefix)) {
+		seed, ok := decodeEd25519(string(text), ed25519.SeedSize)
+		if !ok {
+			return nil, errors.New(`"ed25519:" must be followed by the 32-byte seed in base64url`)
+		}
+		return ed25519.NewKeyFromSeed(seed), nil
+	}
+
+	block, _ := pem.Decode(text)
+	switch {
+	case len(text) == 0:
+		return nil, errors.New("the key is empty")
+	case block == nil:
+		return nil, errors.New(`the key is neither PEM nor "ed25519:" and a seed`)
+	case strings.HasSuffix(block.Type, "PUBLIC KEY"), block.Type == "CERTIFICATE":
+		return nil, errors.New("this is a public key, and signing needs the private one")
+	case block.Type == "ENCRYPTED PRIVATE KEY":
+		return nil, errors.New("the key is encrypted, and must have no passphrase")
+	case block.Type != "PRIVATE KEY":
+		return nil, fmt.Errorf("the PEM block is of type %.30q, not an Ed25519 key in PKCS#8", block.Type)
+	}
+	parsed, err := x509.ParsePKCS8PrivateKey(block.Bytes)
+	if err != nil {
+		return nil, errors.New("the PEM block is not valid PKCS#8")
+	}
+	key, ok := parsed.(ed25519.PrivateKey)
+	if !ok {
+		algorithm, _, _ := strings.Cut(fmt.Sprintf("%T", parsed)[1:], ".")
+		return nil, fmt.Errorf("this is an %s key, not an Ed25519 one", strings.ToUpper(algorithm))
+	}
+	return key, nil
+}
+
+// FormatPublicKey returns key as the discovery document lists it.
+func FormatPublicKey(key ed25519.PublicKey) string { return encodeEd25519(key) }
+
+func encodeEd25519(raw []byte) string {
+	return ed25519Prefix + base64.RawURLEncoding.EncodeToString(raw)
+}
+
+func decodeEd25519(s string, size int) ([]byte, bool) {
+	text, ok := strings.CutPrefix(s, ed25519Prefix)
+	raw, err := decodeBase64(text)
+	return raw, ok && err == nil && len(raw) == size
+}

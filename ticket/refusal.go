@@ -1,0 +1,71 @@
+package ticket
+
+import (
+	"net/http"
+	"strconv"
+)
+
+const quotaExceededType = "https://iana.org/assignments/http-problem-types#quota-exceeded"
+
+// A Refusal is the body of any answer that turns a request away. It is an
+// RFC 9457 problem, an {"error": {...}} envelope as API clients expect one
+// and, if it has a ticket, an x429 offer, all in one object.
+type Refusal struct {
+	Code      Code
+	Message   string
+	RequestID string
+
+	RetryAfter int64    // in seconds
+	Limit      string   // as in RateLimit-Limit: "100; window=60"
+	Violated   []string // names of limits
+
+	Ticket   *Signed // nil if there is no offer
+	Reserved bool    // whether a place stands behind the ticket
+}
+
+// ContentType returns the media type of the body.
+func (r *Refusal) ContentType() string {
+	if r.Ticket != nil {
+		return "application/json"
+	}
+	return "application/problem+json"
+}
+
+// AppendJSON appends the body to b. Floods are answered with it, so it does
+// without reflection.
+func (r *Refusal) AppendJSON(b []byte) []byte {
+	b = append(b, '{')
+	if t := r.Ticket; t != nil {
+		b = strconv.AppendInt(append(b, `"x429":`...), Version, 10)
+		b = appendMember(b, `,"issuer":`, t.Issuer)
+		b = appendMember(b, `,"resource":`, t.Resource)
+		b = append(append(b, `,"ticket":`...), t.json...)
+		b = append(b, `,"upgrades":[],"redeem":{"method":"same-request","header":"`+HeaderTicket+`"}`...)
+		b = append(strconv.AppendBool(append(b, `,"reserved":`...), r.Reserved), ',')
+	}
+
+	status, problemType := r.Code.Status(), "about:blank"
+	if status == http.StatusTooManyRequests {
+		problemType = quotaExceededType
+	}
+	b = appendMember(b, `"type":`, problemType)
+	b = appendMember(b, `,"title":`, http.StatusText(status))
+	b = strconv.AppendInt(append(b, `,"status":`...), int64(status), 10)
+	b = appendMember(b, `,"detail":`, r.Message)
+
+	b = strconv.AppendInt(append(b, `,"retryAfterSeconds":`...), r.RetryAfter, 10)
+	b = appendMember(b, `,"limit":`, r.Limit)
+	b = append(b, `,"violated-policies":[`...)
+	for i, name := range r.Violated {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = appendString(b, name)
+	}
+
+	b = appendMember(b, `],"error":{"code":`, string(r.Code))
+	b = appendMember(b, `,"message":`, r.Message)
+	b = appendMember(b, `,"request_id":`, r.RequestID)
+	b = strconv.AppendBool(append(b, `,"retryable":`...), r.Code.Retryable())
+	return append(b, "}}\n"...)
+}

@@ -1,0 +1,135 @@
+// Package ticket is the x429 wire format: signed tickets, the keys that sign
+// them, and the bodies of refusals.
+//
+// A ticket is a JSON object of eleven members. Its "sig" is the Ed25519
+// signature of the other ten in the canonical form of RFC 8785. A client
+// presents it as base64url in the X429-Ticket header, in any JSON spelling.
+package ticket
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"encoding/base64"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"github.com/gowebpki/jcs"
+)
+
+// Version is the version of the protocol.
+const Version = 1
+
+// The protocol's headers.
+const (
+	HeaderVersion     = "X429-Version"
+	HeaderError       = "X429-Error"
+	HeaderTicket      = "X429-Ticket"
+	HeaderClientKey   = "X429-Client-Key"
+	HeaderMockPayment = "X429-Mock-Payment"
+)
+
+// The longest values of HeaderTicket and HeaderClientKey, in bytes.
+const (
+	MaxEncodedSize   = 4096
+	MaxClientKeySize = 256
+)
+
+// ClassFree is the class of every ticket as issued.
+const ClassFree = "free"
+
+// The types of Binding.
+const (
+	BindClientKey = "client-key" // the value is the client's HeaderClientKey
+	BindCaller    = "caller"     // the value means something only to the issuer
+)
+
+// A Ticket lets one request in between NotBefore and NotAfter.
+type Ticket struct {
+	ID        string    `json:"id"`
+	KeyID     string    `json:"kid"`
+	Issuer    string    `json:"issuer"`
+	Resource  string    `json:"resource"` // method and path: "GET /v1/infer"
+	Scope     string    `json:"scope"`
+	Class     string    `json:"class"`
+	Bind      Binding   `json:"bind"`
+	NotBefore Timestamp `json:"notBefore"`
+	NotAfter  Timestamp `json:"notAfter"`
+	Nonce     string    `json:"nonce"`
+	Sig       string    `json:"sig"`
+}
+
+// A Binding says who may present a ticket.
+type Binding struct {
+	Type  string `json:"type"`
+	Value string `json:"value"`
+}
+
+// A Timestamp is an RFC 3339 time. It stays text because the signature covers
+// its spelling.
+type Timestamp string
+
+// NewTimestamp returns t in UTC with milliseconds.
+func NewTimestamp(t time.Time) Timestamp {
+	return Timestamp(t.UTC().Format("2006-01-02T15:04:05.000Z"))
+}
+
+// Time returns the zero time if ts is invalid, as it never is in a ticket
+// from Decode.
+func (ts Timestamp) Time() time.Time {
+	t, _ := time.Parse(time.RFC3339, string(ts))
+	return t
+}
+
+// Sign sets the ticket's KeyID and Sig.
+func (t *Ticket) Sign(key *SigningKey) {
+	t.KeyID = key.ID()
+	t.Sig = encodeEd25519(ed25519.Sign(key.private, t.SignedBytes()))
+}
+
+// SignedBy reports whether Sig is the signature of the ticket by key.
+func (t *Ticket) SignedBy(key ed25519.PublicKey) bool {
+	sig, ok := decodeEd25519(t.Sig, ed25519.SignatureSize)
+	return ok && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, t.SignedBytes(), sig)
+}
+
+// Encode returns the ticket as a value for HeaderTicket.
+func (t *Ticket) Encode() string { return base64.RawURLEncoding.EncodeToString(t.JSON()) }
+
+// Decode reads a value of HeaderTicket. It checks the shape of the ticket, not
+// its signature. An error is a *Rejection with the code Malformed.
+func Decode(header string) (*Ticket, error) {
+	if len(header) > MaxEncodedSize {
+		return nil, &Rejection{Malformed, "The ticket is over 4 KiB."}
+	}
+	raw, err := decodeBase64(header)
+	if err != nil {
+		return nil, &Rejection{Malformed, "The ticket is not base64url."}
+	}
+	t := new(Ticket)
+	if json.Unmarshal(raw, t) != nil {
+		return nil, &Rejection{Malformed, "The ticket is not a JSON object of the right shape."}
+	}
+
+	// encoding/json passes over members that are missing, unknown, repeated,
+	// null or in another case. If writing t back gives the canonical form of
+	// what was sent, there were none, and the signature covers all of it.
+	if written := t.JSON(); !bytes.Equal(written, raw) {
+		if canonical, err := jcs.Transform(raw); err != nil || !bytes.Equal(written, canonical) {
+			return nil, &Rejection{Malformed, "The ticket does not have exactly the eleven members that it was issued with."}
+		}
+	}
+	if t.NotBefore.Time().IsZero() || t.NotAfter.Time().IsZero() {
+		return nil, &Rejection{Malformed, "The ticket's notBefore or notAfter is not an RFC 3339 time."}
+	}
+	return t, nil
+}
+
+// strictBase64 refuses stray bits in the last character, so that a changed
+// signature is never read as the same one.
+var strictBase64 = base64.RawURLEncoding.Strict()
+
+// decodeBase64 reads base64url with or without padding.
+func decodeBase64(s string) ([]byte, error) {
+	return strictBase64.DecodeString(strings.TrimRight(s, "="))
+}
