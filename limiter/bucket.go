@@ -11,8 +11,8 @@ const (
 
 // A bucket is one limit for one key. The lock of its shard guards it.
 type bucket struct {
-	count  int64 // as of the latest request
-	window Instant
+	count  int64   // as of the latest request
+	window Instant // zero if the bucket counts slots
 
 	// admitted alone decides what is legal. It reaches into the future while
 	// requests are held.
@@ -20,7 +20,9 @@ type bucket struct {
 
 	line *line // nil unless places were booked lately
 
-	asker   uint64  // the caller who asked last,
+	running int32 // slots taken
+
+	asker   uint32  // the caller who asked last,
 	askedAt Instant // when,
 	otherAt Instant // and when any other last did
 }
@@ -34,10 +36,13 @@ func (b *bucket) advance(now Instant) {
 }
 
 // idle reports whether the bucket holds nothing worth keeping.
-func (b *bucket) idle() bool { return b.line == nil && b.admitted.empty() }
+func (b *bucket) idle() bool { return b.line == nil && b.admitted.empty() && b.running == 0 }
+
+// busy reports whether the bucket counts slots and has none free.
+func (b *bucket) busy() bool { return b.window == 0 && int64(b.running) >= b.count }
 
 // askedBy notes who asks. An idle bucket has no memory of earlier callers.
-func (b *bucket) askedBy(caller uint64, now Instant) {
+func (b *bucket) askedBy(caller uint32, now Instant) {
 	switch {
 	case b.idle():
 		b.otherAt = 0
@@ -58,9 +63,9 @@ func (b *bucket) plan() *calendar {
 	return &b.admitted
 }
 
-// fits reports whether cost can go now without crowding a booked place.
-func (b *bucket) fits(now Instant, cost int64) bool {
-	return b.plan().blockedUntil(now, b.window, b.count-cost) == now
+// fits reports whether cost can go at t without crowding a booked place.
+func (b *bucket) fits(t Instant, cost int64) bool {
+	return b.plan().blockedUntil(t, b.window, b.count-cost) == t
 }
 
 // earliest returns the first time from t on at which cost fits.
@@ -79,7 +84,7 @@ func (b *bucket) earliestLegal(t Instant, cost int64) Instant {
 
 // canInherit reports whether cost can go now in the stead of no-shows.
 func (b *bucket) canInherit(now Instant, cost int64) bool {
-	return b.line != nil &&
+	return b.line != nil && b.line.debtUntil <= now &&
 		b.admitted.blockedUntil(now, b.window, b.count-cost) == now &&
 		(b.line.vacant >= cost || b.line.overbookable(now, b.window, b.count-cost))
 }
@@ -87,6 +92,9 @@ func (b *bucket) canInherit(now Instant, cost int64) bool {
 // admit records an admission at the given time, which is now or later.
 func (b *bucket) admit(now, at Instant, cost int64) {
 	switch {
+	case b.window == 0:
+		b.running++
+		return
 	case b.line != nil:
 		// No merging here: places are booked against the exact times.
 		b.line.plan.add(at, cost)
@@ -96,16 +104,28 @@ func (b *bucket) admit(now, at Instant, cost int64) {
 	b.admitted.add(at, cost)
 }
 
-// refund takes back an admission.
-func (b *bucket) refund(at Instant, cost int64) {
-	b.admitted.remove(at, cost)
-	if b.line != nil {
-		b.line.unplan(at, cost, b.window)
+// settle changes the cost of the admission at the given time.
+func (b *bucket) settle(now, at Instant, change int64) {
+	switch {
+	case b.window == 0:
+		b.running = max(b.running+int32(change), 0)
+	case change < 0:
+		b.admitted.remove(at, -change)
+		if b.line != nil {
+			b.line.unplan(at, -change, b.window)
+		}
+	case b.line != nil && len(b.line.places) > 0:
+		b.line.owe(now, b.window, change)
+	default:
+		b.admit(now, now, change)
 	}
 }
 
 // book keeps p free.
 func (b *bucket) book(p place) {
+	if b.window == 0 {
+		return
+	}
 	if b.line == nil {
 		b.line = &line{plan: b.admitted.clone()}
 	}
@@ -114,6 +134,9 @@ func (b *bucket) book(p place) {
 
 // remaining returns the most that fits now.
 func (b *bucket) remaining(now Instant) int64 {
+	if b.window == 0 {
+		return max(b.count-int64(b.running), 0)
+	}
 	if b.count == 0 || !b.fits(now, 1) {
 		return 0
 	}
@@ -122,7 +145,7 @@ func (b *bucket) remaining(now Instant) int64 {
 
 // reset returns the time until more than remaining fits.
 func (b *bucket) reset(now Instant, remaining int64) Instant {
-	if remaining == b.count {
+	if remaining == b.count || b.window == 0 {
 		return 0
 	}
 	return b.earliest(now, remaining+1) - now

@@ -6,8 +6,8 @@ func (tx *transaction) decideLocking() (Decision, bool) {
 	tx.begin()
 	defer tx.end()
 
-	for _, b := range tx.charged() {
-		b.askedBy(tx.req.Caller.word(), tx.now)
+	for _, b := range tx.enforced() {
+		b.askedBy(uint32(tx.req.Caller.word()), tx.now)
 	}
 	if tx.req.Ticket != nil {
 		if d, rejected := tx.checkTicket(); rejected {
@@ -38,14 +38,12 @@ func (tx *transaction) decideLocking() (Decision, bool) {
 	return tx.refuse(at, longest, violated), true
 }
 
-func (tx *transaction) charged() []*bucket { return tx.buckets[:len(tx.req.Charges)] }
-
 // earliest returns the first time from t on at which the request fits in all
 // of its buckets. In those covered it has a place, so other places do not count.
 func (tx *transaction) earliest(t Instant, covered ChargeSet) Instant {
-	n := len(tx.req.Charges)
+	n := len(tx.charges)
 	for i, agreed := 0, 0; agreed < n; i = (i + 1) % n {
-		b, cost := tx.buckets[i], tx.req.Charges[i].Cost
+		b, cost := tx.buckets[i], tx.charges[i].Cost
 		var next Instant
 		if covered.Has(i) {
 			next = b.earliestLegal(t, cost)
@@ -62,8 +60,8 @@ func (tx *transaction) earliest(t Instant, covered ChargeSet) Instant {
 
 // beyondCount returns the charges that no wait makes room for.
 func (tx *transaction) beyondCount() (beyond ChargeSet) {
-	for i := range tx.req.Charges {
-		if c := &tx.req.Charges[i]; c.Cost > c.Count {
+	for i := range tx.charges {
+		if c := &tx.charges[i]; c.Cost > c.Count {
 			beyond = beyond.With(i)
 		}
 	}
@@ -73,8 +71,8 @@ func (tx *transaction) beyondCount() (beyond ChargeSet) {
 // roomNow reports whether the request can go now, and in which buckets it must
 // inherit from no-shows to do so.
 func (tx *transaction) roomNow() (heir ChargeSet, ok bool) {
-	for i, b := range tx.charged() {
-		switch cost := tx.req.Charges[i].Cost; {
+	for i, b := range tx.enforced() {
+		switch cost := tx.charges[i].Cost; {
 		case b.fits(tx.now, cost):
 		case b.canInherit(tx.now, cost):
 			heir = heir.With(i)
@@ -85,9 +83,23 @@ func (tx *transaction) roomNow() (heir ChargeSet, ok bool) {
 	return heir, true
 }
 
-// admit charges the request at the given time. In the buckets covered it takes
-// the place held or, if that is nil, inherits one.
+// busy returns the charges that find no free slot.
+func (tx *transaction) busy() (busy ChargeSet) {
+	for i, b := range tx.enforced() {
+		if b.busy() {
+			busy = busy.With(i)
+		}
+	}
+	return busy
+}
+
+// admit charges the request at the given time, if it finds its slots free. In
+// the buckets covered it takes the place held or, if that is nil, inherits one.
 func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Decision, bool) {
+	if busy := tx.busy(); busy != 0 {
+		return tx.postpone(busy, held), true
+	}
+
 	// A reserved ticket has its booking already; an unreserved one needs one
 	// to be remembered as used.
 	t, extra := tx.req.Ticket, 0
@@ -106,8 +118,8 @@ func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Deci
 		tx.release(held)
 		d.Ticket = held.Ticket
 	}
-	for i, b := range tx.charged() {
-		cost := tx.req.Charges[i].Cost
+	for i, b := range tx.enforced() {
+		cost := tx.charges[i].Cost
 		switch {
 		case b.line == nil:
 		case !covered.Has(i):
@@ -117,24 +129,24 @@ func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Deci
 		}
 		b.admit(tx.now, at, cost)
 	}
+	d.Violated = tx.dryRun(at)
 	d.Budget = tx.tightest()
 	d.Budget.Reset = max(d.Budget.Reset-d.Wait, 0)
 	return d, true
 }
 
-// cancel undoes admit.
-func (tx *transaction) cancel(d Decision) {
-	for i, b := range tx.charged() {
-		b.refund(d.At, tx.req.Charges[i].Cost)
-	}
-	if t := tx.req.Ticket; t != nil && !t.ID.Reserved && tx.booking(t.ID) != nil {
-		tx.store.forgetBooking(t.ID.Serial)
-	}
-	if d.Ticket.ID.Reserved {
-		if held := tx.booking(d.Ticket.ID); held != nil && held.used && held.expires >= tx.now && tx.allot(0) {
-			tx.reserve(held)
+// dryRun charges the dry runs that have room, and returns those that have none.
+// One that the store cannot hold goes uncounted, so that it evicts nothing.
+func (tx *transaction) dryRun(at Instant) (violated ChargeSet) {
+	for i := len(tx.charges); i < len(tx.req.Charges); i++ {
+		b, cost := tx.buckets[i], tx.req.Charges[i].Cost
+		if cost > b.count || b.busy() || !b.fits(at, cost) {
+			violated = violated.With(i)
+		} else if tx.keep(1<<i, 0) {
+			b.admit(tx.now, at, cost)
 		}
 	}
+	return violated
 }
 
 // budget returns what is left in the i'th bucket.
@@ -144,15 +156,10 @@ func (tx *transaction) budget(i int) Budget {
 	return Budget{i, remaining, b.reset(tx.now, remaining).duration()}
 }
 
-// tightest returns the budget of the bucket closest to refusing: the one with
-// room for the fewest requests like this one, and then the slowest to recover.
-func (tx *transaction) tightest() Budget {
-	charges := tx.req.Charges
-	best := tx.budget(0)
-	for i := 1; i < len(charges); i++ {
-		b := tx.budget(i)
-		fits, bestFits := b.Remaining/charges[i].Cost, best.Remaining/charges[best.Charge].Cost
-		if fits < bestFits || fits == bestFits && b.Reset > best.Reset {
+// tightest returns the budget of the bucket closest to refusing.
+func (tx *transaction) tightest() (best Budget) {
+	for i := range tx.charges {
+		if b := tx.budget(i); i == 0 || Tighter(&tx.charges[i], b, &tx.charges[best.Charge], best) {
 			best = b
 		}
 	}

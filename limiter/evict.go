@@ -136,11 +136,11 @@ func (s *shard) leastUsed(now Instant, req *Request) (key Key, least float64, lo
 }
 
 // use returns the share of its count that the bucket has used. From 1 up it
-// must not be evicted, nor must one with places.
+// must not be evicted, nor must one with places or slots taken.
 func (b *bucket) use(now Instant) float64 {
 	b.advance(now)
-	if b.line != nil && len(b.line.places) > 0 {
+	if b.running > 0 || b.line != nil && len(b.line.places) > 0 {
 		return 1
 	}
-	return float64(b.admitted.sum()) / float64(max(b.count, 1))
+	return float64(b.plan().sum()) / float64(max(b.count, 1))
 }

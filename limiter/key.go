@@ -23,7 +23,7 @@ func (k Key) word() uint64 { return binary.LittleEndian.Uint64(k[:]) }
 // callerKey names the request's caller on the request's set of buckets.
 func (r *Request) callerKey() Key {
 	k := r.Caller
-	for i := range r.Charges {
+	for i := range r.enforced() {
 		k = k.With(string(r.Charges[i].Bucket[:]))
 	}
 	return k

@@ -39,6 +39,9 @@ const (
 	// earlier place would only waste a short window.
 	sharedMinWait = time.Second
 
+	// slotWait is when to try again for a slot, whose release nobody can foresee.
+	slotWait = time.Second
+
 	// lapseMemory is how long after its last ticket a caller is remembered
 	// for having let a place expire.
 	lapseMemory = 10 * time.Minute
@@ -55,6 +58,12 @@ type Store interface {
 	// Decide charges req to all of its buckets, or to none of them.
 	Decide(ctx context.Context, now time.Time, req *Request) (Decision, error)
 
+	// Settle corrects the admission d once the request's true costs are known.
+	// It adds changes[i] to the cost of req.Charges[i]; -1 frees a slot. A
+	// debt delays later requests, but not those that have a place already.
+	// It returns the budget that is then closest to refusing.
+	Settle(ctx context.Context, now time.Time, req *Request, d Decision, changes []int64) (Budget, error)
+
 	// Cancel takes back the admission d of a request that was not served after
 	// all. A ticket or place that it used is good again until it expires.
 	Cancel(ctx context.Context, now time.Time, req *Request, d Decision) error
@@ -62,7 +71,7 @@ type Store interface {
 
 // A Request asks for one admission.
 type Request struct {
-	// Charges holds from 1 to MaxCharges distinct buckets.
+	// Charges holds from 1 to MaxCharges distinct buckets, dry runs last.
 	Charges []Charge
 
 	// Caller is who asks. Places are rationed per caller and set of buckets.
@@ -80,13 +89,31 @@ type Request struct {
 	// Patience is how long the request would rather be held than refused.
 	// It is for a request whose turn at some other limit has already come.
 	Patience time.Duration
+
+	// Ticketless asks for a plain refusal: a wait, with no ticket or place.
+	Ticketless bool
+}
+
+// enforced returns the charges that are not dry runs.
+func (r *Request) enforced() []Charge {
+	n := len(r.Charges)
+	for n > 0 && r.Charges[n-1].DryRun {
+		n--
+	}
+	return r.Charges[:n]
 }
 
 // A Charge is what a request costs in one bucket.
 type Charge struct {
 	Bucket Key
+	Cost   int64 // at least 1
+
+	// A Rate without a Window caps concurrency: an admission takes one of Count
+	// slots, until Settle frees it. Slots cannot be booked.
 	Rate
-	Cost int64 // at least 1
+
+	// DryRun makes the bucket count what it would admit, and never refuse.
+	DryRun bool
 
 	// When this bucket refuses longest, the ticket is good for TicketTTL, and
 	// a keyed place is booked no more than MaxWait ahead.
@@ -126,10 +153,11 @@ type Decision struct {
 	Reserved bool
 
 	// Budget describes the bucket that refused longest or, if none refused,
-	// the one closest to refusing.
+	// the one closest to refusing. It is zero if all charges are dry runs.
 	Budget Budget
 
-	// Violated holds the charges that had no room.
+	// Violated holds the charges that had no room. For Admitted these are dry
+	// runs, which were then not charged.
 	Violated ChargeSet
 
 	// At is the time of an admission on the store's own clock, for Cancel.
@@ -141,6 +169,19 @@ type Budget struct {
 	Charge    int           // index into Request.Charges
 	Remaining int64         // what may still be spent now
 	Reset     time.Duration // until Remaining next rises
+}
+
+// Tighter reports whether charge a with budget ab is closer to refusing than b
+// with bb: it has room for fewer such requests or else is slower to recover.
+// A rate comes before any slots, which tell a client nothing about its pace.
+func Tighter(a *Charge, ab Budget, b *Charge, bb Budget) bool {
+	if (a.Window == 0) != (b.Window == 0) {
+		return b.Window == 0
+	}
+	if fitsA, fitsB := ab.Remaining/a.Cost, bb.Remaining/b.Cost; fitsA != fitsB {
+		return fitsA < fitsB
+	}
+	return ab.Reset > bb.Reset
 }
 
 // A ChargeSet is a set of indexes into Request.Charges.

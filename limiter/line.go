@@ -18,6 +18,7 @@ type line struct {
 	missed calendar // recent no-shows, by when they are forgotten; see overbookable
 
 	longestTTL Instant
+	debtUntil  Instant // when the last debt leaves the plan
 	ends       Instant // when the last place, and all trace of it, will be gone
 
 	full stretch
@@ -108,6 +109,14 @@ func (l *line) book(p place) {
 	l.places = insertPlace(l.places, p)
 	l.longestTTL = max(l.longestTTL, p.ttl())
 	l.ends = max(l.ends, p.expires+p.ttl())
+}
+
+// owe records a debt in the plan alone. There it delays newcomers, while the
+// places already promised stay good.
+func (l *line) owe(now, window Instant, cost int64) {
+	l.plan.add(now, cost)
+	l.debtUntil = now + window
+	l.ends = max(l.ends, l.debtUntil)
 }
 
 // release gives up p without leaving a vacancy.

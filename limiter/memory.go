@@ -77,6 +77,14 @@ func (m *Memory) Decide(_ context.Context, now time.Time, req *Request) (Decisio
 	}
 }
 
+// Settle implements Store. It never fails.
+func (m *Memory) Settle(_ context.Context, now time.Time, req *Request, d Decision, changes []int64) (Budget, error) {
+	tx := transaction{store: m, req: req, wall: now}
+	tx.begin()
+	defer tx.end()
+	return tx.settle(d, changes), nil
+}
+
 // Cancel implements Store. It never fails.
 func (m *Memory) Cancel(_ context.Context, now time.Time, req *Request, d Decision) error {
 	tx := transaction{store: m, req: req, wall: now}

@@ -90,6 +90,9 @@ func parseWindow(s string) (float64, bool) {
 
 // String returns the rate in a form that ParseRate reads, such as "100/1m".
 func (r Rate) String() string {
+	if r.Window == 0 {
+		return fmt.Sprintf("%d at once", r.Count)
+	}
 	for _, unit := range []string{"d", "h", "m", "s"} {
 		if size := windowUnits[unit]; r.Window%size == 0 {
 			return fmt.Sprintf("%d/%d%s", r.Count, r.Window/size, unit)

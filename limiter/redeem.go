@@ -34,7 +34,7 @@ func (tx *transaction) early(b *booking, ours bool) Decision {
 	}
 	d := Decision{Outcome: Early, Ticket: *t, Wait: wait, Reserved: b != nil && !b.used}
 
-	sameBuckets := b != nil && slices.EqualFunc(b.shares, tx.req.Charges,
+	sameBuckets := b != nil && slices.EqualFunc(b.shares, tx.charges,
 		func(s share, c Charge) bool { return s.bucket == c.Bucket })
 	if sameBuckets {
 		d.Budget, d.Violated = tx.budget(b.longest), b.violated
@@ -52,7 +52,7 @@ func (tx *transaction) duePlace() *booking {
 	if t := tx.req.Ticket; t != nil && t.ID.Reserved {
 		return tx.booking(t.ID)
 	}
-	if !slices.ContainsFunc(tx.charged(), func(b *bucket) bool { return b.line != nil }) {
+	if !slices.ContainsFunc(tx.enforced(), func(b *bucket) bool { return b.line != nil }) {
 		return nil
 	}
 	c := tx.knownCaller()
@@ -69,8 +69,8 @@ func (tx *transaction) keyed(c *caller) bool { return tx.req.Keyed && (c == nil 
 // covered returns the buckets in which held pays for the request. In any other,
 // such as that of a limit added since, the request waits its turn.
 func (tx *transaction) covered(held *booking) (covered ChargeSet) {
-	for i := range tx.req.Charges {
-		c := &tx.req.Charges[i]
+	for i := range tx.charges {
+		c := &tx.charges[i]
 		if p, ok := held.placeFor(c); ok && c.Cost <= p.cost {
 			covered = covered.With(i)
 		}
@@ -82,7 +82,7 @@ func (tx *transaction) covered(held *booking) (covered ChargeSet) {
 // holder is late by at most one ticket lifetime, and an heir by two.
 func (tx *transaction) longestHold(held *booking) Instant {
 	ttl := held.ttl()
-	for _, b := range tx.charged() {
+	for _, b := range tx.enforced() {
 		if b.line != nil {
 			ttl = max(ttl, b.line.longestTTL)
 		}
@@ -94,8 +94,8 @@ func (tx *transaction) longestHold(held *booking) Instant {
 func (tx *transaction) reserve(b *booking) {
 	b.used = false
 	b.owner.take(b)
-	for i := range tx.req.Charges {
-		if p, ok := b.placeFor(&tx.req.Charges[i]); ok {
+	for i := range tx.charges {
+		if p, ok := b.placeFor(&tx.charges[i]); ok {
 			tx.buckets[i].book(p)
 		}
 	}
@@ -105,8 +105,8 @@ func (tx *transaction) reserve(b *booking) {
 func (tx *transaction) release(b *booking) {
 	b.used = true
 	b.owner.drop(b)
-	for i, bucket := range tx.charged() {
-		if p, ok := b.placeFor(&tx.req.Charges[i]); ok && bucket.line != nil {
+	for i, bucket := range tx.enforced() {
+		if p, ok := b.placeFor(&tx.charges[i]); ok && bucket.line != nil {
 			bucket.line.release(p, bucket.window)
 		}
 	}

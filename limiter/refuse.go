@@ -4,8 +4,8 @@ package limiter
 // that have no room, and the one among them that has none for longest.
 func (tx *transaction) refusal() (at Instant, longest int, violated ChargeSet) {
 	at = tx.now
-	for i, b := range tx.charged() {
-		free := b.earliest(tx.now, tx.req.Charges[i].Cost)
+	for i, b := range tx.enforced() {
+		free := b.earliest(tx.now, tx.charges[i].Cost)
 		if free > tx.now {
 			violated = violated.With(i)
 		}
@@ -19,6 +19,9 @@ func (tx *transaction) refusal() (at Instant, longest int, violated ChargeSet) {
 // refuse offers a ticket for the given time, with a place if the caller may
 // have one.
 func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decision {
+	if tx.req.Ticketless {
+		return tx.offer(&booking{Ticket: Ticket{ID: TicketID{Due: at}}, longest: longest, violated: violated})
+	}
 	c := tx.knownCaller()
 	keyed, shared := tx.keyed(c), tx.shared()
 	var standing *booking
@@ -31,7 +34,7 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 
 	horizon := StockWait
 	if keyed {
-		horizon = tx.req.Charges[longest].MaxWait
+		horizon = tx.charges[longest].MaxWait
 		if shared && c != nil && len(c.places) > 0 {
 			horizon = min(horizon, SharedHorizon)
 		}
@@ -49,32 +52,59 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 	if !reserved && standing != nil && standing.ID.Due == at && tx.booking(standing.ID) == nil {
 		return tx.offer(standing)
 	}
+	return tx.offer(tx.issue(at, reserved, longest, violated))
+}
 
+// postpone refuses a request that lacks only a slot. If it has a place, held,
+// it keeps that and its ticket.
+func (tx *transaction) postpone(busy ChargeSet, held *booking) Decision {
+	b := held
+	if c := tx.knownCaller(); b == nil && c != nil && !tx.keyed(c) {
+		if s := c.standing; s != nil && !s.ID.Reserved && s.ID.Due > tx.now && s.ID.Due <= tx.now+micros(slotWait) {
+			b = s
+		}
+	}
+	if b == nil {
+		b = tx.issue(tx.now+micros(slotWait), false, busy.first(), busy)
+	}
+	return Decision{
+		Outcome:  Refused,
+		Wait:     slotWait,
+		Ticket:   b.Ticket,
+		Reserved: b.ID.Reserved,
+		Budget:   Budget{Charge: busy.first(), Reset: slotWait},
+		Violated: busy,
+	}
+}
+
+// issue makes a ticket for the given time. If it is reserved, room for it and
+// its caller has been allotted.
+func (tx *transaction) issue(at Instant, reserved bool, longest int, violated ChargeSet) *booking {
 	b := &booking{
-		Ticket:   tx.newTicket(at, tx.req.Charges[longest].TicketTTL),
-		keyless:  !keyed,
+		Ticket:   tx.newTicket(at, tx.charges[longest].TicketTTL),
+		keyless:  !tx.keyed(tx.caller),
 		longest:  longest,
 		violated: violated,
 	}
 	b.ID.Reserved, b.expires = reserved, at+b.ttl()
 
 	// An unreserved ticket is remembered only to be offered again.
-	if c == nil && (reserved || !keyed && tx.store.allot(1)) {
+	if tx.caller == nil && (reserved || b.keyless && tx.store.allot(1)) {
 		tx.rememberCaller()
 	}
 	b.owner = tx.caller
 	switch {
 	case reserved:
 		tx.book(b)
-	case !keyed && b.owner != nil:
+	case b.keyless && b.owner != nil:
 		b.owner.take(b)
 	}
-	return tx.offer(b)
+	return b
 }
 
 // shared reports whether another caller has lately asked for one of the buckets.
 func (tx *transaction) shared() bool {
-	for _, b := range tx.charged() {
+	for _, b := range tx.enforced() {
 		if b.shared(tx.now) {
 			return true
 		}
@@ -84,9 +114,9 @@ func (tx *transaction) shared() bool {
 
 // book gives the new booking b its place.
 func (tx *transaction) book(b *booking) {
-	b.shares = make([]share, len(tx.req.Charges))
-	for i, bucket := range tx.charged() {
-		c := &tx.req.Charges[i]
+	b.shares = make([]share, len(tx.charges))
+	for i, bucket := range tx.enforced() {
+		c := &tx.charges[i]
 		b.shares[i] = share{c.Bucket, c.Cost}
 		if bucket.line != nil {
 			bucket.line.fillGaps(b.ID.Due, bucket.window, c.Cost)

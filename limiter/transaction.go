@@ -16,6 +16,7 @@ type transaction struct {
 	locked shardSet
 	home   shardID // where the caller and its new bookings live
 
+	charges []Charge            // those of req that are enforced
 	buckets [MaxCharges]*bucket // in the order of req.Charges
 	fresh   ChargeSet           // buckets that are not in the store yet
 
@@ -27,6 +28,7 @@ type transaction struct {
 // begin takes the locks and brings the request's buckets up to date.
 func (tx *transaction) begin() {
 	m, charges := tx.store, tx.req.Charges
+	tx.charges = tx.req.enforced()
 	tx.home = m.shardOf(tx.req.Caller.word() + charges[0].Bucket.word())
 	tx.locked.add(tx.home)
 	if t := tx.req.Ticket; t != nil {
@@ -69,18 +71,27 @@ func (tx *transaction) shardFor(c *Charge) *shard {
 	return &tx.store.shards[tx.store.shardOf(c.Bucket.word())]
 }
 
-// allot stores the fresh buckets and makes room for extra entries more, or does
-// neither.
+// enforced returns the buckets of tx.charges.
+func (tx *transaction) enforced() []*bucket { return tx.buckets[:len(tx.charges)] }
+
+// allot stores the enforced buckets and makes room for extra entries more, or
+// does neither.
 func (tx *transaction) allot(extra int) bool {
-	if !tx.store.allot(tx.fresh.len() + extra) {
+	return tx.keep(ChargeSet(uint64(1)<<len(tx.charges)-1), extra)
+}
+
+// keep is like allot, for any of the request's buckets.
+func (tx *transaction) keep(buckets ChargeSet, extra int) bool {
+	buckets &= tx.fresh
+	if !tx.store.allot(buckets.len() + extra) {
 		return false
 	}
-	for i := 0; tx.fresh>>i != 0; i++ {
-		if c := &tx.req.Charges[i]; tx.fresh.Has(i) {
+	for i := 0; buckets>>i != 0; i++ {
+		if c := &tx.req.Charges[i]; buckets.Has(i) {
 			tx.shardFor(c).buckets[c.Bucket] = tx.buckets[i]
 		}
 	}
-	tx.fresh = 0
+	tx.fresh &^= buckets
 	return true
 }
 

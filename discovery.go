@@ -1,0 +1,112 @@
+package x429
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyx429/caddy-x429/discovery"
+)
+
+// Publication is how a site presents itself to x429 clients.
+type Publication struct {
+	// The URL that tickets name as their issuer. Default: the request's scheme
+	// and host.
+	Issuer string `json:"issuer,omitempty"`
+
+	// The URL of a page that describes the limits, for the discovery document.
+	Docs string `json:"docs,omitempty"`
+}
+
+func (p Publication) check() error {
+	for _, option := range []struct{ name, value string }{{"issuer", p.Issuer}, {"docs", p.Docs}} {
+		u, err := url.Parse(option.value)
+		valid := err == nil && (u.Scheme == "https" || u.Scheme == "http") && u.Host != "" && u.User == nil &&
+			len(option.value) <= 256 && !strings.ContainsAny(option.value, `{}"\ `)
+		if option.value != "" && !valid {
+			return fmt.Errorf("%s must be an absolute URL of up to 256 bytes, without credentials or placeholders, like %[1]s https://api.example.com", option.name)
+		}
+	}
+	return nil
+}
+
+// or fills in from q what p lacks.
+func (p Publication) or(q Publication) Publication {
+	return Publication{cmp.Or(p.Issuer, q.Issuer), cmp.Or(p.Docs, q.Docs)}
+}
+
+func (p Publication) issuerFor(r *http.Request) string {
+	switch {
+	case p.Issuer != "":
+		return p.Issuer
+	case r.TLS != nil, r.Header.Get("X-Forwarded-Proto") == "https" && fromTrustedProxy(r):
+		return "https://" + strings.ToLower(r.Host)
+	default:
+		return "http://" + strings.ToLower(r.Host)
+	}
+}
+
+// Discovery serves /.well-known/x429.json, which lists the keys that verify
+// tickets, and passes other requests on. It is for sites where a request for
+// that path does not reach an x429 handler.
+//
+// Its issuer and docs default to those of the site's x429 handlers.
+type Discovery struct {
+	Publication
+
+	app      *App
+	position *position
+}
+
+// CaddyModule returns the Caddy module information.
+func (*Discovery) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.x429_discovery", New: func() caddy.Module { return new(Discovery) }}
+}
+
+// Provision checks the configuration and joins the app.
+func (d *Discovery) Provision(ctx caddy.Context) (err error) {
+	if d.app, err = appOf(ctx); err != nil {
+		return err
+	}
+	d.position = d.app.layout.add(ctx, d)
+	return d.check()
+}
+
+// ServeHTTP implements caddyhttp.MiddlewareHandler.
+func (d *Discovery) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if _, url := asSent(r); url.Path != discovery.Path {
+		return next.ServeHTTP(w, r)
+	}
+	if err := d.app.ready(); err != nil {
+		return err
+	}
+	return d.serve(w, r)
+}
+
+func (d *Discovery) serve(w http.ResponseWriter, r *http.Request) error {
+	if method, _ := asSent(r); method != http.MethodGet && method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		w.WriteHeader(http.StatusMethodNotAllowed)
+		return nil
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-cache") // a client that meets a new kid needs the new list
+	return json.NewEncoder(w).Encode(discovery.New(d.issuerFor(r), d.Docs, d.app.issuer.Keys()))
+}
+
+// asSent returns the method and URL of r before any rewrite.
+func asSent(r *http.Request) (method string, url *url.URL) {
+	original := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
+	return original.Method, original.URL
+}
+
+var (
+	_ caddy.Provisioner           = (*Discovery)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Discovery)(nil)
+)

@@ -1,0 +1,109 @@
+package x429
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"hash"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/ticket"
+)
+
+// Edge sheds floods before authentication. It counts per client address, in
+// this process only, and refuses with a plain 429: no ticket, no signature and
+// no call to the store. It is never the authority on a quota.
+type Edge struct {
+	// The count and the window, such as `600/1m`.
+	Rate string `json:"rate"`
+
+	Origin
+
+	app      *App
+	rule     *rule
+	position *position
+	memory   *limiter.Memory // apart from the store, so that a flood cannot fill that
+}
+
+// CaddyModule returns the Caddy module information.
+func (*Edge) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.x429_edge", New: func() caddy.Module { return new(Edge) }}
+}
+
+// Provision checks the configuration and joins the app.
+func (e *Edge) Provision(ctx caddy.Context) (err error) {
+	if err := e.compile(); err != nil {
+		return err
+	}
+	if e.app, err = appOf(ctx); err != nil {
+		return err
+	}
+	e.position, e.memory = e.app.layout.add(ctx, e), acquireMemory("edge")
+	return nil
+}
+
+func (e *Edge) compile() (err error) {
+	if e.rule, err = compileLimit(Limit{Rate: e.Rate}); err == nil && e.rule.charge.Count == 0 {
+		return errors.New("the edge needs a count above 0, like x429_edge 600/1m")
+	}
+	return err
+}
+
+// Cleanup implements caddy.CleanerUpper.
+func (e *Edge) Cleanup() error {
+	if e.memory == nil {
+		return nil
+	}
+	return releaseMemory("edge")
+}
+
+// ServeHTTP implements caddyhttp.MiddlewareHandler.
+func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if err := e.app.ready(); err != nil {
+		return err
+	}
+	charges := [1]limiter.Charge{e.rule.charge}
+	charges[0].Bucket = edgeBucket(e.rule.root, defaultPrefixes.mask(e.app.clientAddress(r)))
+	d, err := e.memory.Decide(r.Context(), time.Now(), &limiter.Request{Charges: charges[:], Ticketless: true})
+	if err != nil || d.Outcome == limiter.Admitted {
+		return next.ServeHTTP(w, r) // with its table full, the edge leaves it to the limits behind it
+	}
+	writeRefusal(w, &headerLines{header: w.Header(), values: make([]string, 0, 6)}, &ticket.Refusal{
+		Code:     ticket.RateLimited,
+		Message:  "Too many requests from this address. Retry in " + inWords(d.Wait) + ".",
+		Limit:    e.rule.limitHeader,
+		Violated: []string{e.rule.name},
+	}, d.Wait)
+	return nil
+}
+
+// edgeSecret lasts as long as the edge's counts can.
+var edgeSecret = []byte(rand.Text())
+
+type edgeHasher struct {
+	hash.Hash
+	buf [sha256.Size]byte
+}
+
+var edgeHashers = sync.Pool{New: func() any { return &edgeHasher{Hash: hmac.New(sha256.New, edgeSecret)} }}
+
+func edgeBucket(limit limiter.Key, address [16]byte) limiter.Key {
+	h := edgeHashers.Get().(*edgeHasher)
+	defer edgeHashers.Put(h)
+	h.Reset()
+	h.Write(append(append(h.buf[:0], limit[:]...), address[:]...))
+	return limiter.Key(h.Sum(h.buf[:0]))
+}
+
+var (
+	_ caddy.Provisioner           = (*Edge)(nil)
+	_ caddy.CleanerUpper          = (*Edge)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Edge)(nil)
+)

@@ -1,0 +1,160 @@
+package x429
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyx429/caddy-x429/limiter"
+)
+
+// maxLimits is the most limits in one handler. Each can charge two buckets.
+const maxLimits = limiter.MaxCharges / 2
+
+// Handler admits the requests that fit its limits, and answers the others with
+// 429 and a signed ticket for their turn. It also serves
+// /.well-known/x429.json, if a request for that reaches it.
+type Handler struct {
+	// A limit per client address, such as `100/1m`. It shares its counts with
+	// no other handler.
+	Rate string `json:"rate,omitempty"`
+
+	// Named rate limits. A request is charged to all that apply, or to none.
+	Limits []*Limit `json:"limits,omitempty"`
+
+	// Named caps on the requests in progress.
+	Concurrency []*Concurrency `json:"concurrency,omitempty"`
+
+	Publication
+
+	// The placeholder that tells callers apart when places are handed out.
+	// Default: the authenticated user, else the client address.
+	Caller string `json:"caller,omitempty"`
+
+	// How long a ticket is good once its turn has come. Default: half the
+	// longest window, within 5s to 30s.
+	TicketTTL caddy.Duration `json:"ticket_ttl,omitempty"`
+
+	// How far ahead a client with a client key can book. Default: twice the
+	// window that refused it, and at least 2m.
+	MaxWait caddy.Duration `json:"max_wait,omitempty"`
+
+	// The styles of budget header to send: any of `ratelimit`, `draft` and
+	// `legacy`, or `off`. Default: `ratelimit`.
+	Headers []string `json:"headers,omitempty"`
+
+	Origin
+
+	app       *App
+	rules     []*rule
+	caller    selector
+	styles    headerStyles
+	position  *position
+	ahead     lookahead
+	discovery Discovery
+}
+
+// CaddyModule returns the Caddy module information.
+func (*Handler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.x429", New: func() caddy.Module { return new(Handler) }}
+}
+
+// Provision checks the configuration and joins the app.
+func (h *Handler) Provision(ctx caddy.Context) (err error) {
+	if err := h.compile(); err != nil {
+		return err
+	}
+	if len(h.rules) == 0 {
+		return errNoLimit
+	}
+	if h.app, err = appOf(ctx); err != nil {
+		return err
+	}
+	for _, r := range h.rules {
+		if err := h.app.layout.names.define(r); err != nil {
+			return err
+		}
+		if err := r.provision(ctx); err != nil {
+			return fmt.Errorf("limit %q: %w", r.name, err)
+		}
+	}
+	h.discovery = Discovery{Publication: h.Publication, app: h.app}
+	h.position = h.app.layout.add(ctx, h)
+	return nil
+}
+
+var errNoLimit = errors.New("there is no limit; write x429 100/1m, or add limit <name> <rate>")
+
+// compile checks all that needs no running Caddy, and builds h.rules. The
+// Caddyfile parser calls it after each line, so that errors name the line.
+func (h *Handler) compile() (err error) {
+	if h.rules, err = compileRules(h.Rate, h.Limits, h.Concurrency); err != nil {
+		return err
+	}
+	if len(h.rules) > maxLimits {
+		return fmt.Errorf("one handler can have at most %d limits", maxLimits)
+	}
+	if err := h.check(); err != nil {
+		return err
+	}
+	if h.caller, err = newSelector("caller", cmp.Or(h.Caller, "{http.auth.user.id}")); err != nil {
+		return err
+	}
+	if h.styles, err = parseHeaderStyles(h.Headers); err != nil {
+		return err
+	}
+	// Retry-After is in whole seconds, and has to land inside the window.
+	if ttl := time.Duration(h.TicketTTL); ttl != 0 && (ttl < time.Second || ttl > 24*time.Hour) {
+		return errors.New("ticket_ttl must be from 1s to 24h, like ticket_ttl 30s")
+	}
+	if h.MaxWait < 0 {
+		return errors.New("max_wait must be above zero, like max_wait 2m")
+	}
+
+	var longest time.Duration
+	for _, r := range h.rules {
+		if !r.charge.DryRun {
+			longest = max(longest, r.charge.Window)
+		}
+	}
+	for _, r := range h.rules {
+		r.handler = h
+		r.charge.TicketTTL = cmp.Or(time.Duration(h.TicketTTL), min(max(longest/2, 5*time.Second), 30*time.Second))
+		r.charge.MaxWait = cmp.Or(time.Duration(h.MaxWait), max(2*r.charge.Window, 2*time.Minute))
+	}
+	return nil
+}
+
+// ServeHTTP implements caddyhttp.MiddlewareHandler.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if err := h.app.ready(); err != nil {
+		return err
+	}
+	v := visitOf(r, h.app)
+	if v.asksForDiscovery() {
+		return h.discovery.serve(w, r)
+	}
+	if v.covers(h) {
+		return next.ServeHTTP(w, r)
+	}
+
+	s := v.newStage(w)
+	if err := s.gather(h, r); err != nil {
+		return err
+	}
+	if refusal := s.decide(r); refusal != nil {
+		s.refuse(refusal)
+		return nil
+	}
+	return s.serve(r, next)
+}
+
+var (
+	_ caddy.Provisioner           = (*Handler)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Handler)(nil)
+)

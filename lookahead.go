@@ -1,0 +1,117 @@
+package x429
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/encode"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
+)
+
+// A lookahead is the routes that follow an x429 handler, as far as they lead to
+// another.
+//
+// A ticket can promise a turn only at limits that were asked. So the first x429
+// that a request meets finds the others that it is certain to meet, and decides
+// for them all. It looks no further than a handler that could answer the
+// request or change whose it is, such as authentication.
+type lookahead caddyhttp.RouteList
+
+// newLookahead returns the lookahead of the j'th handler of the i'th route.
+func newLookahead(routes caddyhttp.RouteList, i, j int) lookahead {
+	ahead := lookahead{{Handlers: routes[i].Handlers[j+1:]}}
+	for _, route := range routes[i+1:] {
+		// Whether an earlier route has closed this one's group is Caddy's secret.
+		sameGroup := func(earlier caddyhttp.Route) bool { return earlier.Group == route.Group }
+		if routes[i].Terminal || route.Group != "" && slices.ContainsFunc(routes[:i+1], sameGroup) {
+			break
+		}
+		ahead = append(ahead, route)
+	}
+	for len(ahead) > 0 && !leadsToLimits(ahead[len(ahead)-1]) {
+		ahead = ahead[:len(ahead)-1]
+	}
+	return ahead
+}
+
+func leadsToLimits(route caddyhttp.Route) bool {
+	return slices.ContainsFunc(route.Handlers, func(handler caddyhttp.MiddlewareHandler) bool {
+		if sub, ok := handler.(*caddyhttp.Subroute); ok {
+			return slices.ContainsFunc(sub.Routes, leadsToLimits)
+		}
+		_, ok := handler.(*Handler)
+		return ok
+	})
+}
+
+// follow calls meet for each x429 handler that r will reach, with r as it will
+// be then, until meet returns false.
+func (a lookahead) follow(r *http.Request, meet func(*Handler) bool) {
+	if len(a) == 0 {
+		return
+	}
+	method, target, url := r.Method, r.RequestURI, *r.URL
+	s := scout{r: r, meet: meet}
+	s.routes(caddyhttp.RouteList(a))
+	if s.rewrote {
+		r.Method, r.RequestURI, *r.URL = method, target, url
+	}
+}
+
+// A scout takes a request's way through routes without running them. Its
+// methods report whether the way goes on.
+type scout struct {
+	r       *http.Request
+	meet    func(*Handler) bool
+	groups  []string // those that have had their one match
+	rewrote bool
+}
+
+func (s *scout) routes(routes caddyhttp.RouteList) bool {
+	for i := range routes {
+		route := &routes[i]
+		if slices.Contains(s.groups, route.Group) {
+			continue
+		}
+		matches, err := route.MatcherSets.AnyMatchWithError(s.r)
+		if err != nil {
+			return false
+		}
+		if !matches {
+			continue
+		}
+		if route.Group != "" {
+			s.groups = append(s.groups, route.Group)
+		}
+		for _, handler := range route.Handlers {
+			if !s.handler(handler) {
+				return false
+			}
+		}
+		if route.Terminal {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *scout) handler(handler caddyhttp.MiddlewareHandler) bool {
+	switch h := handler.(type) {
+	case *Handler:
+		return s.meet(h)
+	case *caddyhttp.Subroute:
+		return s.routes(h.Routes)
+	case *rewrite.Rewrite:
+		h.Rewrite(s.r, s.r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer))
+		s.rewrote = true
+		return true
+	case *headers.Handler:
+		return h.Request == nil
+	case *Discovery, *encode.Encode:
+		return true
+	}
+	return false
+}

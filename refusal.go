@@ -1,0 +1,124 @@
+package x429
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/caddyx429/caddy-x429/discovery"
+	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/ticket"
+)
+
+// refusal puts into words the store's decision not to admit the request.
+func (s *stage) refusal(r *http.Request) *ticket.Refusal {
+	d := &s.decision
+	f := &ticket.Refusal{Reserved: d.Reserved}
+	for i, rule := range s.rules[:s.enforced] {
+		if d.Violated.Has(i) && !slices.Contains(f.Violated, rule.name) {
+			f.Violated = append(f.Violated, rule.name)
+		}
+	}
+
+	switch d.Outcome {
+	case limiter.Expired:
+		f.Code, f.Message = ticket.Expired, "The ticket has expired. Send the request again without it."
+	case limiter.Spent:
+		f.Code, f.Message = ticket.Spent, "The ticket has been used, or the server has forgotten it. Send the request again without it."
+	case limiter.Impossible:
+		c, name := &s.req.Charges[d.Budget.Charge], s.rules[d.Budget.Charge].name
+		f.Code, f.Message = ticket.NotInPlan, fmt.Sprintf("The limit %q allows you no such requests. Waiting will not help.", name)
+		if c.Count > 0 {
+			f.Message = fmt.Sprintf("The request costs more than the %d that the limit %q allows you in a window. Waiting will not help.", c.Count, name)
+		}
+	case limiter.Early:
+		f.Code, f.Message, f.Ticket = ticket.TooEarly, "The ticket is not due yet. Retry in "+inWords(d.Wait)+".", s.presented
+	default:
+		f.Code, f.Message = ticket.RateLimited, "Too many requests. Retry in "+inWords(d.Wait)+"."
+		if d.Reserved {
+			f.Message = "Too many requests. Your turn is reserved: retry in " + inWords(d.Wait) + "."
+		}
+		f.Ticket = s.visit.app.issuer.Issue(d.Ticket.ID.String(), d.Ticket.NotBefore, d.Ticket.NotAfter, s.terms(r))
+	}
+	return f
+}
+
+// refuse answers with f, and refunds what earlier stages charged.
+func (s *stage) refuse(f *ticket.Refusal) {
+	s.cancelAll()
+	s.visit.refused = true
+
+	lines := &headerLines{header: s.Header(), values: make([]string, 0, 16)}
+	if s.enforced > 0 {
+		i := s.decision.Budget.Charge
+		f.Limit = s.rules[i].describe(s.req.Charges[i].Rate)
+	}
+	if s.decision.Outcome != 0 {
+		s.setBudget(lines)
+	}
+	writeRefusal(s.ResponseWriter, lines, f, s.decision.Wait)
+}
+
+var bodies = sync.Pool{New: func() any { return new([]byte) }}
+
+// writeRefusal sends f. The wait applies if f is a 429 or a 503.
+func writeRefusal(w http.ResponseWriter, lines *headerLines, f *ticket.Refusal, wait time.Duration) {
+	status := f.Code.Status()
+	f.RequestID = newRequestID()
+	lines.set("Content-Type", f.ContentType())
+	lines.set("Cache-Control", "no-store")
+	lines.set("X-Request-Id", f.RequestID)
+	lines.set(ticket.HeaderError, string(f.Code))
+	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
+		f.RetryAfter = retryAfter(wait)
+		lines.set("Retry-After", strconv.FormatInt(f.RetryAfter, 10))
+		if wait > limiter.StockWait {
+			lines.set("X-Should-Retry", "false") // AI SDKs would otherwise retry at once
+		}
+	}
+	if f.Ticket != nil {
+		lines.set("Retry-After-Ms", strconv.FormatInt(max((wait+time.Millisecond-1).Milliseconds(), 1), 10))
+		lines.set(ticket.HeaderVersion, strconv.Itoa(ticket.Version))
+		if lines.header["Link"] == nil {
+			lines.set("Link", discovery.Link)
+		} else {
+			lines.header.Add("Link", discovery.Link)
+		}
+	}
+
+	body := bodies.Get().(*[]byte)
+	defer bodies.Put(body)
+	*body = f.AppendJSON((*body)[:0])
+	w.WriteHeader(status)
+	_, _ = w.Write(*body) // a client that has left needs no answer
+}
+
+func retryAfter(wait time.Duration) int64 { return max(seconds(wait), 1) }
+
+// inWords states a wait for readers who see no headers, such as models.
+func inWords(wait time.Duration) string {
+	n := retryAfter(wait)
+	switch words := strconv.FormatInt(n, 10) + " seconds"; {
+	case n == 1:
+		return "1 second"
+	case n < 2*60:
+		return words
+	case n < 2*60*60:
+		return words + " (about " + strconv.FormatInt((n+30)/60, 10) + " minutes)"
+	default:
+		return words + " (about " + strconv.FormatInt((n+30*60)/(60*60), 10) + " hours)"
+	}
+}
+
+func newRequestID() string {
+	var random [12]byte
+	binary.LittleEndian.PutUint64(random[:], rand.Uint64())
+	binary.LittleEndian.PutUint32(random[8:], rand.Uint32())
+	return string(hex.AppendEncode(append(make([]byte, 0, 32), "req_"...), random[:]))
+}

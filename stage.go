@@ -1,0 +1,208 @@
+package x429
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/ticket"
+)
+
+// A stage is one decision about a request: that of an x429 handler together
+// with those it can see ahead. A visit has a second only if something such as
+// authentication stands between two handlers.
+type stage struct {
+	response
+
+	visit    *visit
+	previous *stage
+
+	handlers []*Handler
+	rules    []*rule // of each of req.Charges
+	enforced int     // how many of those are not dry runs
+	req      limiter.Request
+	decision limiter.Decision
+
+	presented *ticket.Signed // the ticket in req
+
+	// open is true from admission until the response has ended, or the
+	// admission is cancelled.
+	open     bool
+	ctx      context.Context // of the admitted request
+	settled  []int64         // how each cost has changed since
+	refunded []*rule         // by the status of the response
+
+	// Room for the usual case, so that a visit is a single allocation.
+	handlerRoom [1]*Handler
+	ruleRoom    [3]*rule
+	chargeRoom  [3]limiter.Charge
+}
+
+// callerRoot is the key from which all callers' derive.
+var callerRoot = limiter.Key{}.With("caller")
+
+func (v *visit) newStage(w http.ResponseWriter) *stage {
+	s := &v.first
+	if v.last != nil {
+		s = new(stage)
+	}
+	s.visit, s.previous, v.last = v, v.last, s
+	s.ResponseWriter, s.stage = w, s
+	s.handlers, s.rules, s.req.Charges = s.handlerRoom[:0], s.ruleRoom[:0], s.chargeRoom[:0]
+	return s
+}
+
+// gather finds the request's buckets in h, and in the handlers ahead of it.
+func (s *stage) gather(h *Handler, r *http.Request) error {
+	err := s.include(h, r)
+	h.ahead.follow(r, func(next *Handler) bool {
+		if err != nil || len(s.rules)+2*len(next.rules) > limiter.MaxCharges {
+			return false
+		}
+		err = s.include(next, r)
+		return true
+	})
+
+	chooser := h
+	if i := slices.IndexFunc(s.handlers, func(h *Handler) bool { return h.Caller != "" }); i > 0 {
+		chooser = s.handlers[i]
+	}
+	callers, _ := chooser.caller.keys(callerRoot, r, s.visit.client, defaultPrefixes)
+	s.req.Caller = callers[0]
+	return err
+}
+
+func (s *stage) include(h *Handler, r *http.Request) error {
+	s.handlers = append(s.handlers, h)
+	for _, rule := range h.rules {
+		charges, n, err := rule.charges(r, s.visit.client)
+		if err != nil {
+			return err
+		}
+		for _, c := range charges[:n] {
+			if s.visit.charged(c.Bucket) {
+				continue
+			}
+			at := len(s.rules)
+			if !c.DryRun {
+				at = s.enforced
+				s.enforced++
+			}
+			s.rules, s.req.Charges = slices.Insert(s.rules, at, rule), slices.Insert(s.req.Charges, at, c)
+		}
+	}
+	return nil
+}
+
+// decide checks the ticket, if any, and asks the store. It returns nil if the
+// request is admitted.
+func (s *stage) decide(r *http.Request) *ticket.Refusal {
+	v, now := s.visit, time.Now()
+	if err := s.takeTicket(r); err != nil {
+		rejection, _ := errors.AsType[*ticket.Rejection](err)
+		return &ticket.Refusal{Code: rejection.Code, Message: rejection.Message}
+	}
+	if len(s.rules) == 0 {
+		return nil
+	}
+
+	// A client would not recognise an abridged ticket as its own, so it had
+	// better get a place that it can claim without one.
+	s.req.Keyed = v.clientKey != "" && s.terms(r).Fit()
+	s.req.Patience = s.patience(now)
+
+	var err error
+	if s.decision, err = v.app.store.Decide(r.Context(), now, &s.req); err != nil {
+		v.app.storeLog.Do(func() { v.app.logger.Error("the store cannot decide", zap.Error(err)) })
+		if s.enforced == 0 {
+			return nil
+		}
+		s.decision.Wait = time.Second
+		return &ticket.Refusal{Code: ticket.Unavailable, Message: "The rate limiter cannot take this request now. Retry in 1 second."}
+	}
+	if s.decision.Outcome != limiter.Admitted {
+		return s.refusal(r)
+	}
+	s.open, s.ctx = true, r.Context()
+	s.reportDryRuns()
+	return nil
+}
+
+// takeTicket puts the visit's ticket into req, unless it is for another stage.
+func (s *stage) takeTicket(r *http.Request) error {
+	v := s.visit
+	if s.previous == nil {
+		if err := v.readHeaders(r.Header); err != nil {
+			return err
+		}
+	}
+	t := v.ticket
+	if t == nil || s.enforced == 0 {
+		return nil
+	}
+	here := func(id ticket.LimitID) bool {
+		return slices.ContainsFunc(s.rules[:s.enforced], func(r *rule) bool { return r.id == id })
+	}
+	elsewhere := func(id ticket.LimitID) bool { return v.app.layout.belongsElsewhere(id, s.handlers) }
+	if !t.Names(here) && t.Names(elsewhere) {
+		return nil
+	}
+	if err := t.Check(s.terms(r)); err != nil {
+		return err
+	}
+	s.presented, v.ticket = t, nil
+	s.req.Ticket = &limiter.Ticket{ID: limiter.ParseTicketID(t.ID), NotBefore: t.NotBefore.Time(), NotAfter: t.NotAfter.Time()}
+	return nil
+}
+
+// terms returns what a ticket from this stage is bound to.
+func (s *stage) terms(r *http.Request) *ticket.Terms {
+	var publication Publication
+	for _, h := range s.handlers {
+		publication = publication.or(h.Publication)
+	}
+	terms := &ticket.Terms{
+		Issuer:    publication.issuerFor(r),
+		Resource:  s.visit.resource(),
+		ClientKey: s.visit.clientKey,
+		Caller:    s.req.Caller,
+		Charges:   make([]ticket.Charge, s.enforced),
+	}
+	for i, c := range s.req.Charges[:s.enforced] {
+		terms.Charges[i] = ticket.Charge{Limit: s.rules[i].id, Bucket: c.Bucket, Cost: c.Cost}
+	}
+	return terms
+}
+
+// patience is how long to hold, rather than refuse, a request whose reserved
+// turn at another stage has come. Refusing it would waste that turn.
+func (s *stage) patience(now time.Time) time.Duration {
+	if t := s.visit.ticket; t != nil && limiter.ParseTicketID(t.ID).Reserved &&
+		t.Resource == s.visit.resource() && !now.Before(t.NotBefore.Time()) {
+		// It has yet to reach that stage, and must while the ticket is good.
+		return max(t.NotAfter.Time().Sub(now)-time.Second/2, 0)
+	}
+	for earlier := range s.visit.stages {
+		if t := &earlier.decision.Ticket; earlier.open && t.ID.Reserved {
+			return 2 * t.NotAfter.Sub(t.NotBefore)
+		}
+	}
+	return 0
+}
+
+func (s *stage) reportDryRuns() {
+	for i := s.enforced; i < len(s.rules); i++ {
+		if r := s.rules[i]; s.decision.Violated.Has(i) {
+			total := r.wouldRefuse.Add(1)
+			r.dryRunLog.Do(func() {
+				r.logger.Info("dry run: the limit would have refused a request",
+					zap.String("limit", r.name), zap.Int64("since_load", total))
+			})
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package x429
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyx429/caddy-x429/discovery"
+	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/ticket"
+)
+
+const visitVar = "x429.visit"
+
+// A visit is one request on its way through any number of x429 handlers.
+type visit struct {
+	app    *App
+	client netip.Addr
+	method string   // as sent
+	url    *url.URL // as sent
+
+	clientKey string
+	ticket    *ticket.Signed // authentic, and not yet taken by a stage
+
+	last    *stage
+	first   stage // most visits have no other
+	refused bool
+}
+
+// visitOf returns the visit of r, which it starts if this is the first handler.
+func visitOf(r *http.Request, app *App) *visit {
+	vars := r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
+	v, ok := vars[visitVar].(*visit)
+	if !ok {
+		v = &visit{app: app, client: app.clientAddress(r)}
+		v.method, v.url = asSent(r)
+		vars[visitVar] = v
+	}
+	return v
+}
+
+func (v *visit) asksForDiscovery() bool { return v.url.Path == discovery.Path }
+
+// resource is what a ticket for this request is good for.
+func (v *visit) resource() string {
+	path := v.url.EscapedPath()
+	if path == "" {
+		path = "/"
+	}
+	return v.method + " " + path
+}
+
+// stages yields the visit's stages, the latest first.
+func (v *visit) stages(yield func(*stage) bool) {
+	for s := v.last; s != nil && yield(s); s = s.previous {
+	}
+}
+
+// covers reports whether a stage has decided for h.
+func (v *visit) covers(h *Handler) bool {
+	for s := range v.stages {
+		if slices.Contains(s.handlers, h) {
+			return true
+		}
+	}
+	return false
+}
+
+// charged reports whether a stage has the bucket among its charges.
+func (v *visit) charged(bucket limiter.Key) bool {
+	for s := range v.stages {
+		for i := range s.req.Charges {
+			if s.req.Charges[i].Bucket == bucket {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// readHeaders takes in the client key and the ticket, and keeps tickets and
+// payments from the upstream. An error is a *ticket.Rejection.
+func (v *visit) readHeaders(header http.Header) (err error) {
+	keys, tickets := header[ticket.HeaderClientKey], header[ticket.HeaderTicket]
+	delete(header, ticket.HeaderTicket)
+	delete(header, ticket.HeaderMockPayment)
+
+	malformed := func(message string) error { return &ticket.Rejection{Code: ticket.Malformed, Message: message} }
+	if len(keys) > 1 || len(tickets) > 1 {
+		return malformed("X429-Ticket and X429-Client-Key may each be sent only once.")
+	}
+	if len(keys) == 1 {
+		if len(keys[0]) > ticket.MaxClientKeySize || !utf8.ValidString(keys[0]) {
+			return malformed("X429-Client-Key must be text of at most 256 bytes.")
+		}
+		v.clientKey = keys[0]
+	}
+	if len(tickets) == 1 {
+		v.ticket, err = v.app.issuer.Verify(tickets[0])
+	}
+	return err
+}
