@@ -209,7 +209,7 @@ func (s *Scope) options(d *caddyfile.Dispenser) []option {
 		{"ipv4_prefix <bits>", single, setNumber(&s.IPv4Prefix)},
 		{"ipv6_prefix <bits>", single, setNumber(&s.IPv6Prefix)},
 		{"match ...", many, func([]string) error {
-			set, err := caddyhttp.ParseCaddyfileNestedMatcherSet(d.NewFromNextSegment())
+			set, err := caddyhttp.ParseCaddyfileNestedMatcherSet(d)
 			if err == nil && len(set) == 0 {
 				return errors.New("match needs a matcher, like match { path /export }")
 			}

@@ -88,6 +88,7 @@ func TestJSONConfigThroughTheAdminAPI(t *testing.T) {
 }
 
 func TestCountsAndTicketsSurviveReloads(t *testing.T) {
+	t.Parallel()
 	for name, limit := range map[string]string{
 		"unnamed": "x429 /api/* %s {\n ticket_ttl 30s\n}",
 		"named":   "x429 /api/* {\n limit api %s\n ticket_ttl 30s\n}",

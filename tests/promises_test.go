@@ -27,6 +27,7 @@ func hammer(c *client) (stop func()) {
 }
 
 func TestPromise1ALimitMeansWhatItSays(t *testing.T) {
+	t.Parallel()
 	t.Run("in a burst", func(t *testing.T) {
 		eachStore(t, func(s *server) {
 			c := s.start(site("x429 2/1h")).client(0)
@@ -90,6 +91,7 @@ func TestPromise3ObeyingRetryAfterIsEnough(t *testing.T) {
 }
 
 func TestPromise4RefusalsCostNothing(t *testing.T) {
+	t.Parallel()
 	t.Run("all limits or none", func(t *testing.T) {
 		eachStore(t, func(s *server) {
 			c := s.start(site("x429 {\n limit wide 3/1h\n limit narrow 1/1h {\n by {path}\n }\n}")).client(0)
@@ -137,6 +139,7 @@ func TestPromise4RefusalsCostNothing(t *testing.T) {
 }
 
 func TestPromise5NobodyStarves(t *testing.T) {
+	t.Parallel()
 	for name, headers := range map[string][]string{"stock hammer": nil, "hammer with a client key": {clientKey("greedy")}} {
 		t.Run(name, func(t *testing.T) {
 			eachStore(t, func(s *server) {
@@ -183,6 +186,7 @@ func TestPromise6LosingStateNeverAdmitsAReplay(t *testing.T) {
 }
 
 func TestHolderThatLeavesDuringAHoldIsNotCharged(t *testing.T) {
+	t.Parallel()
 	for _, body := range []string{"", "a body"} {
 		t.Run(fmt.Sprintf("with %q", body), func(t *testing.T) {
 			eachStore(t, func(s *server) {

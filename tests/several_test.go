@@ -17,6 +17,7 @@ var arrangements = map[string]string{
 }
 
 func eachArrangement(t *testing.T, outer, inner string, test func(s *server, c *client, split bool)) {
+	t.Parallel()
 	for name, directives := range arrangements {
 		t.Run(name, func(t *testing.T) {
 			eachStore(t, func(s *server) {

@@ -250,6 +250,7 @@ func TestTicketForAVeryLongPathCanBeRedeemed(t *testing.T) {
 }
 
 func TestDiscovery(t *testing.T) {
+	t.Parallel()
 	const options = "{\n issuer https://api.example.com\n docs https://example.com/limits\n}"
 	auth := "basic_auth {\n ann " + passwordHash + "\n}\n"
 	for name, directives := range map[string]string{

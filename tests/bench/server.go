@@ -1,0 +1,101 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/caddyx429/caddy-x429/tests/internal/rig"
+)
+
+// A setup is one way to configure Caddy.
+type setup struct {
+	name       string
+	directives string // for the site, which otherwise responds "ok"
+	global     string
+	peer       bool // it needs the peer's build
+}
+
+var noLimiter = setup{name: "no limiter"}
+
+// peerSetup limits each value of key to a count per window.
+func peerSetup(key string, count int, window string) setup {
+	return setup{
+		name:       "caddy-ratelimit",
+		directives: fmt.Sprintf("rate_limit {\n zone z {\n key %s\n events %d\n window %s\n }\n}", key, count, window),
+		peer:       true,
+	}
+}
+
+// A server is a Caddy that has the first core to itself.
+type server struct {
+	setup
+	*rig.Process
+	url, admin string
+}
+
+// start runs the setups, leaving out the peer's if there is no peer.
+func (b *bench) start(setups ...setup) (servers []*server, err error) {
+	for _, setup := range setups {
+		program, _ := os.Executable()
+		if setup.peer {
+			if program = b.peer; program == "" {
+				continue
+			}
+		}
+		address := rig.FreeAddress()
+		s := &server{setup: setup, url: "http://" + address, admin: rig.FreeAddress()}
+		dir, err := os.MkdirTemp(b.dir, "")
+		if err != nil {
+			return nil, err
+		}
+		path := filepath.Join(dir, "Caddyfile")
+		config := fmt.Sprintf("{\nadmin %s\ndefault_bind 127.0.0.1\n%s\n}\nhttp://%s {\n%s\nrespond ok\n}\n", s.admin, setup.global, address, setup.directives)
+		if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
+			return nil, err
+		}
+		cmd := exec.Command("taskset", "-c", "0", program)
+		cmd.Env = append(os.Environ(), asCaddy+"=1")
+		if s.Process, err = rig.StartCaddy(cmd, dir, path); err != nil {
+			return nil, fmt.Errorf("starting %s: %w", setup.name, err)
+		}
+		servers, b.servers = append(servers, s), append(b.servers, s)
+	}
+	return servers, nil
+}
+
+func (b *bench) stopServers() {
+	for _, s := range b.servers {
+		s.Stop(os.Kill)
+	}
+	b.servers = nil
+}
+
+// cpuTime returns how long the threads of a process have run.
+func cpuTime(p *rig.Process) (total time.Duration) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
+	for _, path := range threads {
+		stat, _ := os.ReadFile(path)
+		field, _, _ := strings.Cut(string(stat), " ")
+		ns, _ := strconv.ParseInt(field, 10, 64)
+		total += time.Duration(ns)
+	}
+	return total
+}
+
+// residentMiB returns the server's resident memory.
+func (s *server) residentMiB() (float64, error) {
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", s.PID()))
+	if err != nil {
+		return 0, err
+	}
+	var size, resident int
+	_, err = fmt.Sscan(string(statm), &size, &resident)
+	return float64(resident*os.Getpagesize()) / (1 << 20), err
+}
+
+func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
