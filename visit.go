@@ -56,7 +56,10 @@ func (v *visit) resource() string {
 
 // stages yields the visit's stages, the latest first.
 func (v *visit) stages(yield func(*stage) bool) {
-	for s := v.last; s != nil && yield(s); s = s.previous {
+	for s := v.last; s != nil; s = s.previous {
+		if !yield(s) {
+			return
+		}
 	}
 }
 

@@ -68,7 +68,7 @@ func fullest(spends []spend, t, window time.Duration) (peak int64) {
 			near = append(near, s)
 		}
 	}
-	for _, end := range append(near[:len(near):len(near)], spend{at: t}) {
+	for _, end := range append(slices.Clip(near), spend{at: t}) {
 		var sum int64
 		for _, s := range near {
 			if end.at >= t && s.at > end.at-window && s.at <= end.at {

@@ -35,16 +35,11 @@ func (s *server) stream(trailer, value string) (finish func()) {
 	return sync.OnceFunc(func() { close(finished) })
 }
 
-// open returns once the first event of a stream has come, which shows that
+// open returns once the first event of /stream has come, which shows that
 // nothing buffers it. The function returned reads the rest.
-func (c *client) open(path string) (drain func()) {
+func (c *client) open(ctx context.Context) (drain func()) {
 	c.Helper()
-	return c.openWith(c.Context(), path)
-}
-
-func (c *client) openWith(ctx context.Context, path string) (drain func()) {
-	c.Helper()
-	resp, err := c.http.Do(c.request("GET", path, "").WithContext(ctx)) //nolint:bodyclose // drain or ctx does
+	resp, err := c.http.Do(c.request("GET", "/stream", "").WithContext(ctx)) //nolint:bodyclose // drain or ctx does
 	if err != nil {
 		c.Fatal(err)
 	}
@@ -191,7 +186,7 @@ func TestSettle(t *testing.T) {
 		c.get("/?header=X-Used:-50", "X-Used: 0").wantHeaders("RateLimit-Remaining: 87")
 
 		finish := s.stream("X-Used", "500")
-		drain := c.open("/stream")
+		drain := c.open(s.Context())
 		c.get("/").served().wantHeaders("RateLimit-Remaining: 67")
 		finish()
 		drain()
@@ -241,7 +236,7 @@ func TestConcurrencySlotIsFreedHoweverTheRequestEnds(t *testing.T) {
 
 		finish := s.stream("Done", "yes")
 		ctx, hangUp := context.WithCancel(s.Context())
-		c.openWith(ctx, "/stream")
+		c.open(ctx)
 		busy()
 		hangUp()
 		c.eventually(200, "/")
@@ -256,7 +251,7 @@ func TestConcurrencySlotIsFreedHoweverTheRequestEnds(t *testing.T) {
 		ws.Close()
 		c.eventually(200, "/")
 
-		drain := c.open("/stream")
+		drain := c.open(s.Context())
 		s.reload(config)
 		c = s.client(0)
 		busy()
@@ -270,7 +265,7 @@ func TestReservedTicketOutlastsABusySlot(t *testing.T) {
 	eachStore(t, func(s *server) {
 		c := s.start(site("x429 1/2s {\n concurrency streams 1\n ticket_ttl 20s\n}")).client(0, clientKey(1))
 		finish := s.stream("Done", "yes")
-		drain := c.open("/stream")
+		drain := c.open(s.Context())
 		ticket := c.get("/").booked().due()
 		if a := c.get("/", ticket).limited().wantHeaders("Retry-After: 1"); a.presented() != ticket {
 			s.Errorf("the holder was offered %s", a.raw)

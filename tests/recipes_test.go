@@ -172,7 +172,7 @@ func TestRecipeLLMInference(t *testing.T) {
 	s.authenticate()
 	finish := s.stream("X-Tokens-Used", "25000")
 	ann := s.client(0, "Api-Key: acme/ann/1//")
-	first, second := ann.open("/stream"), ann.open("/stream")
+	first, second := ann.open(s.Context()), ann.open(s.Context())
 	if got := ann.get("/").limited().body.Violated; fmt.Sprint(got) != "[streams]" {
 		t.Errorf("the refusal names %v", got)
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -51,7 +52,7 @@ func (c *client) request(method, path, body string, headers ...string) *http.Req
 	if err != nil {
 		c.Fatal(err)
 	}
-	for _, line := range append(c.headers[:len(c.headers):len(c.headers)], headers...) {
+	for _, line := range slices.Concat(c.headers, headers) {
 		if name, value, _ := strings.Cut(line, ": "); name == "Host" {
 			req.Host = value
 		} else {

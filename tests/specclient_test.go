@@ -18,7 +18,7 @@ func TestClientWrittenFromTheProtocol(t *testing.T) {
 	public, _, _ := ed25519.GenerateKey(nil)
 	clientKey := "ed25519:" + base64.RawURLEncoding.EncodeToString(public)
 
-	call := func(path, ticket string, into any) *http.Response {
+	call := func(path, ticket string, into any) (int, http.Header) {
 		t.Helper()
 		req, _ := http.NewRequest("GET", "http://"+s.address+path, nil)
 		req.Header.Set("X429-Client-Key", clientKey)
@@ -35,7 +35,7 @@ func TestClientWrittenFromTheProtocol(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		return resp
+		return resp.StatusCode, resp.Header
 	}
 	unprefix := func(text any) []byte {
 		raw, _ := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(text.(string), "ed25519:"))
@@ -44,9 +44,9 @@ func TestClientWrittenFromTheProtocol(t *testing.T) {
 
 	call("/v1/infer", "", nil)
 	var offer struct{ Ticket map[string]any }
-	throttle := call("/v1/infer", "", &offer)
-	if throttle.StatusCode != 429 || throttle.Header.Get("X429-Version") != "1" {
-		t.Fatalf("got %s, want an x429 offer", throttle.Status)
+	status, header := call("/v1/infer", "", &offer)
+	if status != 429 || header.Get("X429-Version") != "1" {
+		t.Fatalf("got %d, want an x429 offer", status)
 	}
 	presented, _ := json.MarshalIndent(offer.Ticket, "", " ")
 
@@ -54,7 +54,7 @@ func TestClientWrittenFromTheProtocol(t *testing.T) {
 		Issuer string
 		Keys   []struct{ Kid, Alg, PublicKey string }
 	}
-	link, _, _ := strings.Cut(throttle.Header.Get("Link"), ">")
+	link, _, _ := strings.Cut(header.Get("Link"), ">")
 	call(link[1:], "", &doc)
 	if key := doc.Keys[0]; doc.Issuer != offer.Ticket["issuer"] || key.Kid != offer.Ticket["kid"] || key.Alg != "Ed25519" {
 		t.Fatalf("the ticket %s does not match %+v", presented, doc)
@@ -70,8 +70,8 @@ func TestClientWrittenFromTheProtocol(t *testing.T) {
 	notBefore, _ := time.Parse(time.RFC3339, offer.Ticket["notBefore"].(string))
 	time.Sleep(time.Until(notBefore))
 	for _, want := range []int{200, 410} {
-		if got := call("/v1/infer", base64.URLEncoding.EncodeToString(presented), nil); got.StatusCode != want {
-			t.Fatalf("redeeming got %s, want %d", got.Status, want)
+		if got, _ := call("/v1/infer", base64.URLEncoding.EncodeToString(presented), nil); got != want {
+			t.Fatalf("redeeming got %d, want %d", got, want)
 		}
 	}
 }
