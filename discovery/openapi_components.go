@@ -28,7 +28,7 @@ type responseObject struct {
 }
 
 type mediaTypeObject struct {
-	Schema refObject `json:"schema"`
+	Schema refObject `json:"schema,omitzero"`
 }
 
 type refObject struct {
@@ -77,7 +77,8 @@ func (a API) components() (*node, error) {
 	}
 	if slices.ContainsFunc(a.Limits, offers) {
 		schemas += offerSchemas
-		refusal.Content["application/json"], refusal.Content["text/html"] = body("X429Offer"), body("X429Page")
+		refusal.Content["application/json"] = body("X429Offer")
+		refusal.Content["text/html"] = mediaTypeObject{} // with a schema, validators would try to decode the page
 	}
 	if slices.ContainsFunc(a.Limits, func(l Limit) bool { return l.Edge }) {
 		refusal.Content["application/problem+json"] = body("X429Problem")
@@ -114,7 +115,11 @@ func (l Limit) object() limitObject {
 // inWords returns the description of the 429, in CommonMark.
 func (a API) inWords() string {
 	var b strings.Builder
-	b.WriteString("Too many requests. Wait for `Retry-After` seconds, then send the request again. The limits are:\n")
+	b.WriteString("Too many requests. Wait for `Retry-After` seconds, then send the request again. ")
+	if slices.ContainsFunc(a.Limits, offers) {
+		b.WriteString("A browser that navigates here gets a page instead of JSON. ")
+	}
+	b.WriteString("The limits are:\n")
 	for _, l := range a.Limits {
 		b.WriteString("\n- " + l.inWords())
 	}

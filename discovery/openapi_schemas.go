@@ -88,7 +88,4 @@ X429Upgrade:
         amount: {type: string}
         asset: {type: string}
         rail: {type: string}
-X429Page:
-  description: The refusal as a page, for a browser that navigates with text/html in Accept.
-  type: string
 `

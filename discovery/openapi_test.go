@@ -185,7 +185,7 @@ x-big: 123456789012345678901234567890.10
 	"alias is limited":    {rewrites: true, spec: head + "paths:\n  /free: &item\n    get:\n      tags: &t [a]\n      responses: {200: {description: ok}}\n  /a: *item\n"},
 	"merge of a limited":  {rewrites: true, spec: head + "paths:\n  /a:\n    get: &op\n      responses: {200: {description: ok}}\n  /free:\n    get:\n      <<: *op\n"},
 	"flow":                {rewrites: true, spec: head + "paths: {/a: {get: {tags: [a: b], responses: {200: {description: é, headers: {}, }, # c\n  }}}}\ncomponents: {schemas}\n"},
-	"flow at the top":     {rewrites: true, spec: "{openapi: 3.1.0, paths: {/a: {get: {responses: {200: {description: ok}}}}}}"},
+	"flow at the top":     {rewrites: true, spec: "{openapi: 3.1.0, paths: {/a: {get: {responses: {200: {description: ok}}}}}, x-null: }"},
 	"empty containers":    {rewrites: true, spec: head + "components:\n  schemas: {} # none\n  headers: ~\n  responses:\npaths:\n  /b:\n    get: {}\n  /a:\n    get:\n      responses:\n        200:\n          headers:\n"},
 	"minified JSON":       {rewrites: true, spec: `{"openapi":"3.1.0","paths":{"/a":{"get":{"responses":{"200":{"description":"ok"}}}}},"x-n":1e400}`},
 	"JSON with tabs":      {rewrites: true, spec: "{\n\t\"openapi\": \"3.1.0\",\n\t\"paths\": {\n\t\t\"/a\": {\"get\": {\"responses\": {\"200\": { \"description\": \"ok\" }}}}\n\t}\n}\n"},

@@ -145,6 +145,9 @@ func (r *yamlReader) mapping(n *node, y *yaml.Node) error {
 		m.start, m.afterKey = r.keyStart(key.start), r.colonEnd(key.end)
 		if !written {
 			m.end = m.afterKey
+			if n.flow && r.at(m.end) == ' ' {
+				m.end++ // or a comma added here would make the colon part of the key
+			}
 		}
 		n.members[i] = m
 	}
