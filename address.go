@@ -34,6 +34,14 @@ func (p prefixes) key(root limiter.Key, addr netip.Addr) limiter.Key {
 	return root.With("@" + string(masked[:]))
 }
 
+// with returns the key under root for a value, which may be an address.
+func (p prefixes) with(root limiter.Key, value string) limiter.Key {
+	if addr, ok := parseAddress(value); ok {
+		return p.key(root, addr)
+	}
+	return root.With("=" + value)
+}
+
 // parseAddress is quick to pass over most values that are no IP address.
 func parseAddress(s string) (netip.Addr, bool) {
 	if len(s) > 64 || strings.Count(s, ".") != 3 && strings.Count(s, ":") < 2 {

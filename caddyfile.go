@@ -1,11 +1,9 @@
 package x429
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
@@ -73,14 +71,6 @@ func parseApp(d *caddyfile.Dispenser, existing any) (any, error) {
 	return httpcaddyfile.App{Name: "x429", Value: caddyconfig.JSON(app, nil)}, err
 }
 
-// UnmarshalCaddyfile implements caddyfile.Unmarshaler.
-func (s *MemoryStore) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	if d.Next(); d.CountRemainingArgs() > 0 {
-		return d.Err("the memory store takes only a block: store memory { max_keys <n> }")
-	}
-	return parseBlock(d, nil, option{"max_keys <n>", single, setNumber(&s.MaxKeys)})
-}
-
 func parseEdge(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
 	e := &Edge{Origin: adaptationOf(h).nextOrigin()}
 	if h.Next(); !h.AllArgs(&e.Rate) || h.NextBlock(0) {
@@ -145,6 +135,7 @@ func (h *Handler) parse(d *caddyfile.Dispenser, adaptation *adaptation) error {
 		return d.WrapErr(err)
 	}
 
+	var upgradeLines []caddyfile.Token
 	// named parses the block of a limit just added to h.
 	named := func(name string, options ...option) error {
 		line := d.Token()
@@ -172,72 +163,29 @@ func (h *Handler) parse(d *caddyfile.Dispenser, adaptation *adaptation) error {
 			h.Concurrency = append(h.Concurrency, c)
 			return named(c.Name, c.options(d)...)
 		}},
+		{"upgrade <class>", many, func(args []string) error {
+			u := &Upgrade{Class: args[0]}
+			h.Upgrades, upgradeLines = append(h.Upgrades, u), append(upgradeLines, d.Token())
+			return parseBlock(d, nil, u.options(d)...)
+		}},
 	}, h.options(), []option{
 		{"caller <placeholder>", single, setString(&h.Caller)},
 		{"ticket_ttl <duration>", single, setDuration(&h.TicketTTL)},
 		{"max_wait <duration>", single, setDuration(&h.MaxWait)},
 		{"headers <style>...", single, setStrings(&h.Headers)},
+		{"handle_errors <all|browsers>", single, setString(&h.HandleErrors)},
 	})...)
-	if err == nil && len(h.rules) == 0 {
-		return errorAt(directive, errNoLimit)
+	if err != nil {
+		return err
 	}
-	return err
-}
 
-func (l *Limit) options(d *caddyfile.Dispenser) []option {
-	return append(l.Scope.options(d),
-		option{"quota <placeholder>", single, setString(&l.Quota)},
-		option{"cost <n or placeholder>", single, setString(&l.Cost)},
-		option{"settle <response header>", single, setString(&l.Settle)},
-		option{"count_status <code>...", single, func(args []string) error {
-			for _, arg := range args {
-				class, isClass := strings.CutSuffix(arg, "xx")
-				status, err := strconv.Atoi(class)
-				if err != nil || isClass != (status < 10) {
-					return fmt.Errorf("invalid status %q: write codes or classes, like count_status 401 5xx", arg)
-				}
-				l.CountStatus = append(l.CountStatus, status)
-			}
-			return nil
-		}},
-	)
-}
-
-func (s *Scope) options(d *caddyfile.Dispenser) []option {
-	return []option{
-		{"by <placeholder>...", single, setStrings(&s.By)},
-		{"ipv4_prefix <bits>", single, setNumber(&s.IPv4Prefix)},
-		{"ipv6_prefix <bits>", single, setNumber(&s.IPv6Prefix)},
-		{"match ...", many, func([]string) error {
-			set, err := caddyhttp.ParseCaddyfileNestedMatcherSet(d)
-			if err == nil && len(set) == 0 {
-				return errors.New("match needs a matcher, like match { path /export }")
-			}
-			s.MatchRaw = append(s.MatchRaw, set)
-			return err
-		}},
-		{"plan <placeholder>", single, func(args []string) error {
-			s.Plan = &Plan{From: args[0], Counts: map[string]Count{}}
-			return s.Plan.parseCounts(d)
-		}},
-		{"dry_run", single, func([]string) error {
-			s.DryRun = true
-			return nil
-		}},
-	}
-}
-
-func (p *Plan) parseCounts(d *caddyfile.Dispenser) (err error) {
-	for nesting := d.Nesting(); d.NextBlock(nesting); {
-		name, count := d.Val(), ""
-		if _, listed := p.Counts[name]; listed || !d.AllArgs(&count) {
-			return errorAt(d.Token(), errors.New("list each plan once, as <plan> <count>|unlimited, like pro 1000"))
-		}
-		if p.Counts[name], err = parseCount(count); err != nil {
-			return errorAt(d.Token(), err)
+	// An upgrade may name limits that come after it, so it is checked last.
+	upgrades := h.Upgrades
+	for i, line := range append([]caddyfile.Token{directive}, upgradeLines...) {
+		h.Upgrades = upgrades[:i]
+		if err := h.compileWhole(); err != nil {
+			return errorAt(line, err)
 		}
 	}
 	return nil
 }
-
-var _ caddyfile.Unmarshaler = (*MemoryStore)(nil)

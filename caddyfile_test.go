@@ -82,7 +82,7 @@ func TestSlipsNameTheLineAndAValidForm(t *testing.T) {
 		limit("!by {http.request.body}"):      "would buffer",
 		limit("!ipv4_prefix 33"):              "from 1 to 32",
 		limit("!ipv6_prefix /64"):             "whole number",
-		limit("!match"):                       "like match { path /export }",
+		limit("!match"):                       "like match path /export",
 		limit("!plan {header.Plan}"):          "block of counts",
 		limit("plan {header.Plan} {;!pro;}"):  "like pro 1000",
 		limit("plan {header.P} {;!a 5/s;}"):   "or unlimited",

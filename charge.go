@@ -1,9 +1,12 @@
 package x429
 
 import (
+	"fmt"
 	"math"
 	"net/http"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 
@@ -27,7 +30,7 @@ func (r *rule) charges(req *http.Request, client netip.Addr) (charges [2]limiter
 		return charges, 0, nil
 	}
 	if r.cost != nil {
-		for _, value := range r.cost[0].read(req) {
+		for _, value := range r.cost.read(req) {
 			cost, _ := wholeNumber(value)
 			c.Cost = max(c.Cost, cost)
 		}
@@ -51,10 +54,10 @@ func (r *rule) countFor(req *http.Request) int64 {
 	}
 	var plans, quotas values
 	if r.plan != nil {
-		plans = r.plan[0].read(req)
+		plans = r.plan.read(req)
 	}
 	if r.quota != nil {
-		quotas = r.quota[0].read(req)
+		quotas = r.quota.read(req)
 	}
 	return min(r.count(plans[0], quotas[0]), r.count(plans[1], quotas[1]))
 }
@@ -79,9 +82,38 @@ func (r *rule) buckets(req *http.Request, client netip.Addr) [2]limiter.Key {
 		return [2]limiter.Key{r.root, r.root}
 	}
 	keys, empty := r.by.keys(r.root, req, client, r.prefixes)
-	if empty != "" && r.fallbackLog.first() {
+	if empty == "" {
+		return keys
+	}
+	if r.metrics.fallbacks.Inc(); r.fallbackLog.first() {
 		r.logger.Warn("a placeholder in a limit's key is empty, so the client address stands in for it; this is logged once",
 			zap.String("limit", r.name), zap.String("placeholder", empty))
 	}
 	return keys
+}
+
+// bucketNamed returns the bucket that an operator means by key: a value for each
+// placeholder that the rule counts by, or a client's address in place of any.
+func (r *rule) bucketNamed(key []string) (limiter.Key, error) {
+	if r.everyone {
+		return r.root, nil
+	}
+	if len(key) != max(len(r.by), 1) || slices.Contains(key, "") {
+		return limiter.Key{}, fmt.Errorf("the key of %q is one value for each of: %s", r.name, strings.Join(r.dimensions(), ", "))
+	}
+	if len(r.by) > 0 {
+		bucket := r.root
+		for i, ph := range r.by {
+			bucket = r.prefixes.with(bucket, ph.normal(key[i]))
+		}
+		return bucket, nil
+	}
+	addr, ok := parseAddress(key[0])
+	switch {
+	case !ok:
+		return limiter.Key{}, fmt.Errorf("the key of %q is a client's address, like 192.0.2.1", r.name)
+	case r.edge != nil:
+		return edgeBucket(r.root, r.prefixes.mask(addr)), nil
+	}
+	return r.prefixes.key(r.root, addr), nil
 }

@@ -42,14 +42,18 @@ func (p Publication) or(q Publication) Publication {
 }
 
 func (p Publication) issuerFor(r *http.Request) string {
-	switch {
-	case p.Issuer != "":
+	if p.Issuer != "" {
 		return p.Issuer
-	case r.TLS != nil, r.Header.Get("X-Forwarded-Proto") == "https" && fromTrustedProxy(r):
-		return "https://" + strings.ToLower(r.Host)
-	default:
-		return "http://" + strings.ToLower(r.Host)
 	}
+	return origin(r)
+}
+
+// origin returns the scheme and host that the client asked for.
+func origin(r *http.Request) string {
+	if proto := r.Header["X-Forwarded-Proto"]; r.TLS != nil || len(proto) > 0 && proto[0] == "https" && fromTrustedProxy(r) {
+		return "https://" + strings.ToLower(r.Host)
+	}
+	return "http://" + strings.ToLower(r.Host)
 }
 
 // Discovery serves /.well-known/x429.json, which lists the keys that verify
@@ -62,6 +66,7 @@ type Discovery struct {
 
 	app      *App
 	position *position
+	rails    []string
 }
 
 // CaddyModule returns the Caddy module information.
@@ -97,7 +102,7 @@ func (d *Discovery) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-cache") // a client that meets a new kid needs the new list
-	return json.NewEncoder(w).Encode(discovery.New(d.issuerFor(r), d.Docs, d.app.issuer.Keys()))
+	return json.NewEncoder(w).Encode(discovery.New(d.issuerFor(r), d.Docs, d.app.issuer.Keys(), d.rails))
 }
 
 // asSent returns the method and URL of r before any rewrite.

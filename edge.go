@@ -17,6 +17,8 @@ import (
 	"github.com/caddyx429/caddy-x429/ticket"
 )
 
+const edgePool = "edge"
+
 // Edge sheds floods before authentication. It counts per client address, in
 // this process only, and refuses with a plain 429: no ticket, no signature and
 // no call to the store. It is never the authority on a quota.
@@ -45,7 +47,7 @@ func (e *Edge) Provision(ctx caddy.Context) (err error) {
 	if e.app, err = appOf(ctx); err != nil {
 		return err
 	}
-	e.position, e.memory = e.app.layout.add(ctx, e), acquireMemory("edge")
+	e.position, e.memory, e.rule.edge = e.app.layout.add(ctx, e), acquireMemory(edgePool, "", nil).Memory, e
 	return nil
 }
 
@@ -61,7 +63,7 @@ func (e *Edge) Cleanup() error {
 	if e.memory == nil {
 		return nil
 	}
-	return releaseMemory("edge")
+	return release(edgePool)
 }
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
@@ -73,14 +75,22 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.
 	charges[0].Bucket = edgeBucket(e.rule.root, defaultPrefixes.mask(e.app.clientAddress(r)))
 	d, err := e.memory.Decide(r.Context(), time.Now(), &limiter.Request{Charges: charges[:], Ticketless: true})
 	if err != nil || d.Outcome == limiter.Admitted {
+		e.rule.metrics.admitted.Inc()
 		return next.ServeHTTP(w, r) // with its table full, the edge leaves it to the limits behind it
 	}
-	writeRefusal(w, &headerLines{header: w.Header(), values: make([]string, 0, 6)}, &ticket.Refusal{
+	e.rule.metrics.refused.Inc()
+	p := &report{outcome: string(ticket.RateLimited), limit: e.rule.name}
+	p.attach(r, e.position.server)
+
+	lines := &headerLines{header: w.Header(), values: make([]string, 0, 6)}
+	f := &ticket.Refusal{
 		Code:     ticket.RateLimited,
 		Message:  "Too many requests from this address. Retry in " + inWords(d.Wait) + ".",
 		Limit:    e.rule.limitHeader,
 		Violated: []string{e.rule.name},
-	}, d.Wait)
+	}
+	setRefusalHeaders(lines, f, d.Wait, p)
+	writeRefusal(w, r, lines, f)
 	return nil
 }
 
@@ -99,7 +109,8 @@ func edgeBucket(limit limiter.Key, address [16]byte) limiter.Key {
 	defer edgeHashers.Put(h)
 	h.Reset()
 	h.Write(append(append(h.buf[:0], limit[:]...), address[:]...))
-	return limiter.Key(h.Sum(h.buf[:0]))
+	copy(limit[len(limiter.Tag{}):], h.Sum(h.buf[:0]))
+	return limit
 }
 
 var (

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -30,6 +31,9 @@ type Handler struct {
 	// Named caps on the requests in progress.
 	Concurrency []*Concurrency `json:"concurrency,omitempty"`
 
+	// Earlier turns for sale.
+	Upgrades []*Upgrade `json:"upgrades,omitempty"`
+
 	Publication
 
 	// The placeholder that tells callers apart when places are handed out.
@@ -47,6 +51,10 @@ type Handler struct {
 	// The styles of budget header to send: any of `ratelimit`, `draft` and
 	// `legacy`, or `off`. Default: `ratelimit`.
 	Headers []string `json:"headers,omitempty"`
+
+	// Which refusals to leave to Caddy's error routes, with their headers set:
+	// `all`, or those for `browsers`. Default: none.
+	HandleErrors string `json:"handle_errors,omitempty"`
 
 	Origin
 
@@ -69,8 +77,8 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if err := h.compile(); err != nil {
 		return err
 	}
-	if len(h.rules) == 0 {
-		return errNoLimit
+	if err := h.compileWhole(); err != nil {
+		return err
 	}
 	if h.app, err = appOf(ctx); err != nil {
 		return err
@@ -83,12 +91,26 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 			return fmt.Errorf("limit %q: %w", r.name, err)
 		}
 	}
+	for _, u := range h.Upgrades {
+		if err := u.provision(ctx); err != nil {
+			return fmt.Errorf("upgrade %q: %w", u.Class, err)
+		}
+		if !slices.Contains(h.app.purchaseHeaders, u.rail.Header()) {
+			h.app.purchaseHeaders = append(h.app.purchaseHeaders, u.rail.Header())
+		}
+	}
 	h.discovery = Discovery{Publication: h.Publication, app: h.app}
 	h.position = h.app.layout.add(ctx, h)
 	return nil
 }
 
-var errNoLimit = errors.New("there is no limit; write x429 100/1m, or add limit <name> <rate>")
+// compileWhole checks, after compile, what only a complete handler can pass.
+func (h *Handler) compileWhole() error {
+	if len(h.rules) == 0 {
+		return errors.New("there is no limit; write x429 100/1m, or add limit <name> <rate>")
+	}
+	return h.compileUpgrades()
+}
 
 // compile checks all that needs no running Caddy, and builds h.rules. The
 // Caddyfile parser calls it after each line, so that errors name the line.
@@ -115,6 +137,9 @@ func (h *Handler) compile() (err error) {
 	if h.MaxWait < 0 {
 		return errors.New("max_wait must be above zero, like max_wait 2m")
 	}
+	if h.HandleErrors != "" && h.HandleErrors != "all" && h.HandleErrors != "browsers" {
+		return errors.New("write handle_errors all or handle_errors browsers")
+	}
 
 	var longest time.Duration
 	for _, r := range h.rules {
@@ -135,7 +160,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if err := h.app.ready(); err != nil {
 		return err
 	}
-	v := visitOf(r, h.app)
+	v := visitOf(r, h)
 	if v.asksForDiscovery() {
 		return h.discovery.serve(w, r)
 	}
@@ -148,8 +173,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return err
 	}
 	if refusal := s.decide(r); refusal != nil {
-		s.refuse(refusal)
-		return nil
+		return s.refuse(r, refusal)
 	}
 	return s.serve(r, next)
 }

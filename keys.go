@@ -142,3 +142,12 @@ func generateStoredKey(ctx caddy.Context) (*ticket.SigningKey, error) {
 	}
 	return loadStoredKey(ctx)
 }
+
+// expandSecret fills in {env.*} and {file.*} placeholders, and never quotes the result.
+func expandSecret(option, value string) (string, error) {
+	expanded, err := caddy.NewReplacer().ReplaceOrErr(value, true, true)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", option, err)
+	}
+	return strings.TrimSpace(expanded), nil
+}

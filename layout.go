@@ -29,6 +29,8 @@ type Origin struct {
 type layout struct {
 	names     limitNames
 	positions []*position
+	servers   []*caddyhttp.Server
+	rules     []*rule // one of each name
 	byLimit   map[ticket.LimitID][]*Handler
 }
 
@@ -60,10 +62,9 @@ func (l *layout) add(ctx caddy.Context, handler caddyhttp.MiddlewareHandler) *po
 
 // survey completes all positions, and hands out what depends on them.
 func (l *layout) survey() {
-	surveyed := map[*caddyhttp.Server]bool{nil: true}
 	for _, p := range l.positions {
-		if s := p.server; !surveyed[s] {
-			surveyed[s] = true
+		if p.server != nil && !slices.Contains(l.servers, p.server) {
+			l.servers = append(l.servers, p.server)
 			l.walkServer(*p)
 		}
 	}
@@ -76,10 +77,23 @@ func (l *layout) survey() {
 	l.sharePublications()
 
 	l.byLimit = map[ticket.LimitID][]*Handler{}
+	listed := map[string]bool{}
+	list := func(r *rule) {
+		if r.resolveMetrics(); !listed[r.name] {
+			l.rules, listed[r.name] = append(l.rules, r), true
+		}
+	}
 	for _, p := range l.positions {
-		if h, ok := p.handler.(*Handler); ok {
+		switch h := p.handler.(type) {
+		case *Edge:
+			list(h.rule)
+		case *Handler:
 			for _, r := range h.rules {
+				list(r)
 				l.byLimit[r.id] = append(l.byLimit[r.id], h)
+			}
+			for _, u := range h.Upgrades {
+				u.identify()
 			}
 		}
 	}
@@ -88,19 +102,20 @@ func (l *layout) survey() {
 // walkServer visits all routes of the server of from, a position not yet completed.
 func (l *layout) walkServer(from position) {
 	from.beforeUpstream = true
-	l.walk(from.server.Routes, from)
+	l.walk(from.server.Routes, from, nil)
 	for _, name := range slices.Sorted(maps.Keys(from.server.NamedRoutes)) {
 		named := from
 		named.route += "named " + name + "\n"
-		l.walk(caddyhttp.RouteList{*from.server.NamedRoutes[name]}, named)
+		l.walk(caddyhttp.RouteList{*from.server.NamedRoutes[name]}, named, nil)
 	}
 	if errors := from.server.Errors; errors != nil {
 		from.route, from.beforeUpstream = from.route+"errors\n", false
-		l.walk(errors.Routes, from)
+		l.walk(errors.Routes, from, nil)
 	}
 }
 
-func (l *layout) walk(routes caddyhttp.RouteList, outer position) {
+// walk visits routes, after which come those of then.
+func (l *layout) walk(routes caddyhttp.RouteList, outer position, then lookahead) {
 	for i, route := range routes {
 		here := outer
 		if matchers, hosts := describeMatchers(route.MatcherSets); matchers != "" {
@@ -112,9 +127,9 @@ func (l *layout) walk(routes caddyhttp.RouteList, outer position) {
 		for j, handler := range route.Handlers {
 			switch h := handler.(type) {
 			case *caddyhttp.Subroute:
-				l.walk(h.Routes, here)
+				l.walk(h.Routes, here, newLookahead(routes, i, j, then))
 			case *Handler:
-				h.ahead = newLookahead(routes, i, j)
+				h.ahead = newLookahead(routes, i, j, then)
 				h.position.complete(here)
 			case *Edge:
 				h.position.complete(here)
@@ -203,21 +218,32 @@ func (l *layout) unusedName(base string, numbers map[string]int) string {
 	}
 }
 
-// sharePublications has every discovery document of a site state the site's
-// issuer and docs, whichever handler serves it.
+// sharePublications gives each handler its site's issuer, docs and rails, so that
+// tickets and discovery agree whichever handlers they come from.
 func (l *layout) sharePublications() {
-	sites := map[string]Publication{}
+	sites := map[string]Discovery{}
 	for _, p := range l.positions {
-		if h, ok := p.handler.(*Handler); ok {
-			sites[p.site] = sites[p.site].or(h.Publication)
+		site := sites[p.site]
+		switch h := p.handler.(type) {
+		case *Discovery:
+			site.Publication = site.or(h.Publication)
+		case *Handler:
+			site.Publication = site.or(h.Publication)
+			for _, u := range h.Upgrades {
+				if !slices.Contains(site.rails, u.rail.Name()) {
+					site.rails = append(site.rails, u.rail.Name())
+				}
+			}
 		}
+		sites[p.site] = site
 	}
 	for _, p := range l.positions {
-		switch h := p.handler.(type) {
-		case *Handler:
-			h.discovery.Publication = h.or(sites[p.site])
-		case *Discovery:
-			h.Publication = h.or(sites[p.site])
+		d, _ := p.handler.(*Discovery)
+		if h, ok := p.handler.(*Handler); ok {
+			d = &h.discovery
+		}
+		if site := sites[p.site]; d != nil {
+			d.Publication, d.rails = d.or(site.Publication), site.rails
 		}
 	}
 }

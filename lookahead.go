@@ -20,17 +20,25 @@ import (
 // request or change whose it is, such as authentication.
 type lookahead caddyhttp.RouteList
 
-// newLookahead returns the lookahead of the j'th handler of the i'th route.
-func newLookahead(routes caddyhttp.RouteList, i, j int) lookahead {
-	ahead := lookahead{{Handlers: routes[i].Handlers[j+1:]}}
+// newLookahead returns the lookahead of the j'th handler of the i'th route, in
+// a list whose own lookahead is then.
+func newLookahead(routes caddyhttp.RouteList, i, j int, then lookahead) lookahead {
+	ahead, own := lookahead{{Handlers: routes[i].Handlers[j+1:]}}, routes[i]
+	if own.Terminal {
+		routes, then = routes[:i+1], nil
+	}
 	for _, route := range routes[i+1:] {
+		if route.Group != "" && route.Group == own.Group {
+			continue
+		}
 		// Whether an earlier route has closed this one's group is Caddy's secret.
-		sameGroup := func(earlier caddyhttp.Route) bool { return earlier.Group == route.Group }
-		if routes[i].Terminal || route.Group != "" && slices.ContainsFunc(routes[:i+1], sameGroup) {
+		if route.Group != "" && slices.ContainsFunc(routes[:i], func(r caddyhttp.Route) bool { return r.Group == route.Group }) {
+			then = nil
 			break
 		}
 		ahead = append(ahead, route)
 	}
+	ahead = append(ahead, then...)
 	for len(ahead) > 0 && !leadsToLimits(ahead[len(ahead)-1]) {
 		ahead = ahead[:len(ahead)-1]
 	}

@@ -22,6 +22,10 @@ import (
 func init() {
 	caddy.RegisterModule(new(App))
 	caddy.RegisterModule(new(MemoryStore))
+	caddy.RegisterModule(new(RedisStore))
+	caddy.RegisterModule(new(MockRail))
+	caddy.RegisterModule(new(X402Rail))
+	caddy.RegisterModule(new(Admin))
 	caddy.RegisterModule(new(Handler))
 	caddy.RegisterModule(new(Edge))
 	caddy.RegisterModule(new(Discovery))
@@ -42,6 +46,9 @@ type App struct {
 	issuer *ticket.Issuer
 	layout layout
 
+	// purchaseHeaders are those that ask for or pay for an upgrade.
+	purchaseHeaders []string
+
 	proxyLog, noAddressLog once
 	storeLog               rate.Sometimes
 
@@ -59,6 +66,11 @@ func (*App) CaddyModule() caddy.ModuleInfo {
 func (a *App) Provision(ctx caddy.Context) error {
 	a.logger, a.storeLog.Interval = ctx.Logger(), 10*time.Second
 
+	a.purchaseHeaders = []string{ticket.HeaderUpgrade, ticket.HeaderMockPayment}
+	if err := registerMetrics(ctx); err != nil {
+		return err
+	}
+
 	keys, err := loadKeys(ctx, a.Keys)
 	if err != nil {
 		return err
@@ -71,7 +83,10 @@ func (a *App) Provision(ctx caddy.Context) error {
 	if err != nil {
 		return fmt.Errorf("store: %w", err)
 	}
-	a.store = store.(StoreModule).Store()
+	module := store.(StoreModule)
+	if a.store = module.Store(); module.Shared() && len(a.Keys) == 0 {
+		return fmt.Errorf("all nodes on a shared store must sign with the same key; make one with `caddy x429 keygen x429.pem`, and add %s beside store", keyUsage)
+	}
 
 	a.ready = sync.OnceValue(func() error {
 		// Not before now, so that validating a config writes no files.
@@ -84,6 +99,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 		}
 		a.issuer = ticket.NewIssuer(keys[0], keys[1:]...)
 		a.layout.survey()
+		module.Open()
 		return nil
 	})
 	return nil

@@ -1,15 +1,15 @@
 package x429
 
 import (
-	"encoding/binary"
-	"encoding/hex"
+	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyx429/caddy-x429/discovery"
 	"github.com/caddyx429/caddy-x429/limiter"
@@ -39,44 +39,60 @@ func (s *stage) refusal(r *http.Request) *ticket.Refusal {
 		}
 	case limiter.Early:
 		f.Code, f.Message, f.Ticket = ticket.TooEarly, "The ticket is not due yet. Retry in "+inWords(d.Wait)+".", s.presented
+	case limiter.SoldOut:
+		f.Code, f.Message, f.Ticket = ticket.SoldOut, "The upgrade is sold out, and nothing was paid. Retry in "+inWords(d.Wait)+".", s.presented
+	case limiter.Replayed:
+		f.Code, f.Message = ticket.PaymentInvalid, "The payment has been used."
 	default:
 		f.Code, f.Message = ticket.RateLimited, "Too many requests. Retry in "+inWords(d.Wait)+"."
 		if d.Reserved {
 			f.Message = "Too many requests. Your turn is reserved: retry in " + inWords(d.Wait) + "."
 		}
-		f.Ticket = s.visit.app.issuer.Issue(d.Ticket.ID.String(), d.Ticket.NotBefore, d.Ticket.NotAfter, s.terms(r))
+		if f.Ticket = s.presented; f.Ticket == nil || s.req.Ticket.ID != d.Ticket.ID {
+			f.Ticket = s.visit.app.issuer.Issue(d.Ticket.ID.String(), d.Ticket.NotBefore, d.Ticket.NotAfter, s.terms(r))
+		}
+	}
+	if f.Ticket != nil {
+		f.Upgrades = s.offeredUpgrades(r, f.Ticket)
 	}
 	return f
 }
 
 // refuse answers with f, and refunds what earlier stages charged.
-func (s *stage) refuse(f *ticket.Refusal) {
+func (s *stage) refuse(r *http.Request, f *ticket.Refusal) error {
 	s.cancelAll()
 	s.visit.refused = true
+	s.reportRefusal(f)
 
-	lines := &headerLines{header: s.Header(), values: make([]string, 0, 16)}
+	lines := &headerLines{header: s.Header(), values: make([]string, 0, 12)}
+	speaker := s.handlers[0]
 	if s.enforced > 0 {
 		i := s.decision.Budget.Charge
-		f.Limit = s.rules[i].describe(s.req.Charges[i].Rate)
+		speaker, f.Limit = s.rules[i].handler, s.rules[i].describe(s.req.Charges[i].Rate)
 	}
 	if s.decision.Outcome != 0 {
 		s.setBudget(lines)
 	}
-	writeRefusal(s.ResponseWriter, lines, f, s.decision.Wait)
+	setRefusalHeaders(lines, f, s.decision.Wait, &s.visit.report)
+
+	// Caddy would log every 5xx as an error, so an outage stays here.
+	status := f.Code.Status()
+	if status < 500 && (speaker.HandleErrors == "all" || speaker.HandleErrors == "browsers" && isNavigation(r)) {
+		return caddyhttp.HandlerError{Err: errors.New(f.Message), StatusCode: status, ID: f.RequestID}
+	}
+	writeRefusal(s.ResponseWriter, r, lines, f)
+	return nil
 }
 
-var bodies = sync.Pool{New: func() any { return new([]byte) }}
-
-// writeRefusal sends f. The wait applies if f is a 429 or a 503.
-func writeRefusal(w http.ResponseWriter, lines *headerLines, f *ticket.Refusal, wait time.Duration) {
-	status := f.Code.Status()
-	f.RequestID = newRequestID()
-	lines.set("Content-Type", f.ContentType())
+// setRefusalHeaders sets those that do not describe the body, and completes f
+// and the report. The wait applies if f is a 429 or a 503.
+func setRefusalHeaders(lines *headerLines, f *ticket.Refusal, wait time.Duration, p *report) {
+	f.RequestID = p.id()
 	lines.set("Cache-Control", "no-store")
 	lines.set("X-Request-Id", f.RequestID)
 	lines.set(ticket.HeaderError, string(f.Code))
-	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
-		f.RetryAfter = retryAfter(wait)
+	if status := f.Code.Status(); status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
+		f.RetryAfter, p.retryAfter = retryAfter(wait), retryAfter(wait)
 		lines.set("Retry-After", strconv.FormatInt(f.RetryAfter, 10))
 		if wait > limiter.StockWait {
 			lines.set("X-Should-Retry", "false") // AI SDKs would otherwise retry at once
@@ -84,6 +100,15 @@ func writeRefusal(w http.ResponseWriter, lines *headerLines, f *ticket.Refusal, 
 	}
 	if f.Ticket != nil {
 		lines.set("Retry-After-Ms", strconv.FormatInt(max((wait+time.Millisecond-1).Milliseconds(), 1), 10))
+	}
+}
+
+var bodies = sync.Pool{New: func() any { return new([]byte) }}
+
+// writeRefusal sends f, as JSON or to a browser as a page. Errors are ignored: a
+// client that has left needs no answer.
+func writeRefusal(w http.ResponseWriter, r *http.Request, lines *headerLines, f *ticket.Refusal) {
+	if f.Ticket != nil {
 		lines.set(ticket.HeaderVersion, strconv.Itoa(ticket.Version))
 		if lines.header["Link"] == nil {
 			lines.set("Link", discovery.Link)
@@ -91,12 +116,20 @@ func writeRefusal(w http.ResponseWriter, lines *headerLines, f *ticket.Refusal, 
 			lines.header.Add("Link", discovery.Link)
 		}
 	}
+	if isNavigation(r) {
+		method, _ := asSent(r)
+		lines.set("Content-Type", "text/html; charset=utf-8")
+		w.WriteHeader(f.Code.Status())
+		_ = writePage(w, method, f)
+		return
+	}
 
 	body := bodies.Get().(*[]byte)
 	defer bodies.Put(body)
 	*body = f.AppendJSON((*body)[:0])
-	w.WriteHeader(status)
-	_, _ = w.Write(*body) // a client that has left needs no answer
+	lines.set("Content-Type", f.ContentType())
+	w.WriteHeader(f.Code.Status())
+	_, _ = w.Write(*body)
 }
 
 func retryAfter(wait time.Duration) int64 { return max(seconds(wait), 1) }
@@ -114,11 +147,4 @@ func inWords(wait time.Duration) string {
 	default:
 		return words + " (about " + strconv.FormatInt((n+30*60)/(60*60), 10) + " hours)"
 	}
-}
-
-func newRequestID() string {
-	var random [12]byte
-	binary.LittleEndian.PutUint64(random[:], rand.Uint64())
-	binary.LittleEndian.PutUint32(random[8:], rand.Uint32())
-	return string(hex.AppendEncode(append(make([]byte, 0, 32), "req_"...), random[:]))
 }

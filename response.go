@@ -30,7 +30,7 @@ func (w *response) begin(status int) {
 	v := w.stage.visit
 	var tightest *stage
 	for s := range v.stages {
-		if s.enforced > 0 && s.decision.Outcome == limiter.Admitted && (tightest == nil || s.tighterThan(tightest)) {
+		if s.enforced > 0 && s.decision.Outcome == limiter.Admitted && !s.decision.Unmetered && (tightest == nil || s.tighterThan(tightest)) {
 			tightest = s
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -31,7 +30,8 @@ type rule struct {
 	definition string // equal for limits that mean the same
 	id         ticket.LimitID
 	root       limiter.Key // all of its buckets derive from this
-	handler    *Handler
+	handler    *Handler    // or else
+	edge       *Edge
 	charge     limiter.Charge // that of a request with no plan, quota or cost
 
 	scope    *Scope
@@ -39,9 +39,8 @@ type rule struct {
 	everyone bool
 	by       selector
 	prefixes prefixes
-	plan     selector
-	quota    selector
-	cost     selector
+
+	plan, quota, cost *placeholder // each may be nil
 
 	settle      string // a canonical header name
 	countStatus []int
@@ -51,7 +50,7 @@ type rule struct {
 	logger      *zap.Logger
 	fallbackLog once
 	dryRunLog   rate.Sometimes
-	wouldRefuse atomic.Int64
+	metrics     ruleMetrics
 }
 
 func compileRules(unnamed string, limits []*Limit, caps []*Concurrency) ([]*rule, error) {
@@ -104,22 +103,19 @@ func compileLimit(l Limit) (*rule, error) {
 		return nil, err
 	}
 	if l.Quota != "" {
-		if r.quota, err = newSelector("quota", l.Quota); err != nil {
+		if r.quota, err = newValue("quota", l.Quota); err != nil {
 			return nil, err
 		}
 	}
 	switch n, whole := wholeNumber(l.Cost); {
 	case strings.Contains(l.Cost, "{"):
-		if r.cost, err = newSelector("cost", l.Cost); err != nil {
+		if r.cost, err = newValue("cost", l.Cost); err != nil {
 			return nil, err
 		}
 	case whole && n > 0:
 		r.charge.Cost = n
 	case l.Cost != "":
 		return nil, fmt.Errorf("invalid cost %q: write a whole number above 0 or a placeholder, like cost 5", l.Cost)
-	}
-	if len(r.quota) > 1 || len(r.cost) > 1 {
-		return nil, errors.New("quota and cost take one placeholder each, like cost {http.request.header.X-Cost}")
 	}
 	if l.Settle != "" && !httpguts.ValidHeaderFieldName(l.Settle) {
 		return nil, fmt.Errorf("invalid settle %q: write the name of a response header, like settle X-Tokens-Used", l.Settle)
@@ -166,11 +162,11 @@ func compileScope(s *Scope, limit limiter.Rate) (r *rule, err error) {
 	}
 	r.prefixes = prefixes{s.IPv4Prefix, s.IPv6Prefix}
 	if s.Plan != nil {
-		if r.plan, err = newSelector("plan", s.Plan.From); err != nil {
+		if r.plan, err = newValue("plan", s.Plan.From); err != nil {
 			return nil, err
 		}
-		if len(r.plan) > 1 || len(s.Plan.Counts) == 0 {
-			return nil, errors.New("a plan takes one placeholder and a block of counts, like plan {http.auth.user.plan} { pro 1000 }")
+		if len(s.Plan.Counts) == 0 {
+			return nil, errors.New("plan needs a block of counts, with a line like pro 1000 for each plan")
 		}
 	}
 	return r, nil
@@ -190,7 +186,7 @@ func (r *rule) identify(name, identity string) {
 	if r.charge.Window == 0 {
 		kind = "slots"
 	}
-	r.name, r.root = name, limiter.Key{}.With(kind).With(identity)
+	r.name, r.root = name, limiter.NewKey(kind+" "+identity)
 	r.id = ticket.LimitID(r.root[:])
 }
 

@@ -25,8 +25,18 @@ var placeholderSyntax = regexp.MustCompile(`\{([^{}\s]+)\}`)
 type selector []placeholder
 
 type placeholder struct {
-	name string
-	read func(*http.Request) values
+	name   string
+	find   func(*http.Request) values
+	normal func(string) string // folds the ways to spell one value
+}
+
+func (ph *placeholder) read(r *http.Request) values {
+	v := ph.find(r)
+	first := ph.normal(v[0])
+	if v[1] == v[0] {
+		return values{first, first}
+	}
+	return values{first, ph.normal(v[1])}
 }
 
 // values are the first and last value of a placeholder, which differ only when
@@ -50,11 +60,23 @@ func newSelector(option string, args ...string) (s selector, err error) {
 			case strings.HasPrefix(name, "http.request.") && !caddyKnows(name):
 				return invalid(m[0], "is not a placeholder that Caddy knows")
 			default:
-				s = append(s, placeholder{name, readerOf(name)})
+				s = append(s, newPlaceholder(name))
 			}
 		}
 	}
 	return s, nil
+}
+
+// newValue is newSelector for an option whose argument is one placeholder alone.
+func newValue(option, arg string) (*placeholder, error) {
+	s, err := newSelector(option, arg)
+	if err != nil {
+		return nil, err
+	}
+	if arg != "{"+s[0].name+"}" {
+		return nil, fmt.Errorf("%s takes one placeholder and no other text, like %[1]s {%s}", option, s[0].name)
+	}
+	return &s[0], nil
 }
 
 // caddyKnows asks Caddy's replacer about a placeholder, on a made-up request.
@@ -80,13 +102,11 @@ func (s selector) keys(root limiter.Key, r *http.Request, client netip.Addr, p p
 			empty = name
 			return p.key(k, client)
 		}
-		if addr, ok := parseAddress(value); ok {
-			return p.key(k, addr)
-		}
-		return k.With("=" + value)
+		return p.with(k, value)
 	}
 	keys = [2]limiter.Key{root, root}
-	for _, ph := range s {
+	for i := range s {
+		ph := &s[i]
 		v := ph.read(r)
 		if first := with(keys[0], ph.name, v[0]); keys[0] == keys[1] && v[0] == v[1] {
 			keys = [2]limiter.Key{first, first}
@@ -97,50 +117,51 @@ func (s selector) keys(root limiter.Key, r *http.Request, client netip.Addr, p p
 	return keys, empty
 }
 
-// readerOf returns how to read a placeholder. Where a client has many ways to
-// spell one thing, they all read the same, or each would be a fresh quota.
-func readerOf(name string) func(*http.Request) values {
-	lookUp := func(r *http.Request, name string) string {
-		value, _ := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).GetString(name)
-		return value
-	}
-	spelled := func(name string, normal func(string) string) func(*http.Request) values {
-		return func(r *http.Request) values {
-			value := normal(lookUp(r, name))
-			return values{value, value}
-		}
-	}
-
+// newPlaceholder works out how to read a placeholder. Where a client has many
+// ways to spell one thing, they all read the same, or each would be a fresh quota.
+func newPlaceholder(name string) placeholder {
+	ph := placeholder{name, lookUp(name), strings.TrimSpace}
 	if header, ok := strings.CutPrefix(name, "http.request.header."); ok {
-		header, normal := http.CanonicalHeaderKey(header), strings.TrimSpace
+		header = http.CanonicalHeaderKey(header)
+		ph.find = func(r *http.Request) values { return ends(r.Header[header]) }
 		if header == "Authorization" {
-			normal = normalCredentials
+			ph.normal = normalCredentials
 		}
-		return func(r *http.Request) values { return ends(r.Header[header], normal) }
-	}
-	if param, ok := strings.CutPrefix(name, "http.request.uri.query."); ok {
-		return func(r *http.Request) values { return ends(r.URL.Query()[param], strings.TrimSpace) }
-	}
-	if cookie, ok := strings.CutPrefix(name, "http.request.cookie."); ok {
-		return func(r *http.Request) values {
+	} else if param, ok := strings.CutPrefix(name, "http.request.uri.query."); ok {
+		ph.find = func(r *http.Request) values { return ends(r.URL.Query()[param]) }
+	} else if cookie, ok := strings.CutPrefix(name, "http.request.cookie."); ok {
+		inAnyCase := ph.find
+		ph.find = func(r *http.Request) values {
 			if named := r.CookiesNamed(cookie); len(named) > 0 {
 				return values{named[0].Value, named[len(named)-1].Value}
 			}
-			return spelled(name, strings.TrimSpace)(r) // Caddy also takes the name in another case
+			return inAnyCase(r)
 		}
-	}
-	if m := pathPlaceholder.FindStringSubmatch(name); m != nil {
-		return spelled(m[1]+".path", func(p string) string { return pathPart(p, m[2]) })
+	} else if m := pathPlaceholder.FindStringSubmatch(name); m != nil {
+		whole := lookUp(m[1] + ".path")
+		ph.find = func(r *http.Request) values {
+			part := pathPart(whole(r)[0], m[2])
+			return values{part, part}
+		}
+		ph.normal = strings.ToLower
 	}
 	switch name {
 	case "http.request.host", "http.request.hostport":
-		return spelled("http.request.host", func(host string) string { return strings.TrimSuffix(strings.ToLower(host), ".") })
+		ph.find = lookUp("http.request.host")
+		ph.normal = func(host string) string { return strings.TrimSuffix(strings.ToLower(host), ".") }
 	case "http.request.remote":
-		return spelled("http.request.remote.host", strings.TrimSpace)
+		ph.find = lookUp("http.request.remote.host")
 	case "http.request.method", "http.request.orig_method":
-		return spelled(name, strings.ToUpper)
+		ph.normal = strings.ToUpper
 	}
-	return spelled(name, strings.TrimSpace)
+	return ph
+}
+
+func lookUp(name string) func(*http.Request) values {
+	return func(r *http.Request) values {
+		value, _ := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).GetString(name)
+		return values{value, value}
+	}
 }
 
 var pathPlaceholder = regexp.MustCompile(`^(http\.request\.(?:orig_)?uri)\.path(?:\.(\d+|dir|file))?$`)
@@ -148,7 +169,7 @@ var pathPlaceholder = regexp.MustCompile(`^(http\.request\.(?:orig_)?uri)\.path(
 // pathPart returns the named part of p, or all of it, after folding the
 // spellings that Caddy's path matcher treats alike and any trailing slash.
 func pathPart(p, part string) string {
-	p = path.Clean("/" + strings.ToLower(p))
+	p = path.Clean("/" + p)
 	switch part {
 	case "":
 		return p
@@ -173,13 +194,9 @@ func normalCredentials(value string) string {
 	return strings.Join(fields, " ")
 }
 
-func ends(all []string, normal func(string) string) values {
+func ends(all []string) values {
 	if len(all) == 0 {
 		return values{}
 	}
-	first := normal(all[0])
-	if len(all) == 1 {
-		return values{first, first}
-	}
-	return values{first, normal(all[len(all)-1])}
+	return values{all[0], all[len(all)-1]}
 }

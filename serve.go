@@ -7,10 +7,12 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"go.uber.org/zap"
+
+	"github.com/caddyx429/caddy-x429/ticket"
 )
 
 const (
@@ -34,6 +36,13 @@ func (s *stage) serve(r *http.Request, next caddyhttp.Handler) error {
 			s.cancelAll()
 			return caddyhttp.Error(statusClientGone, s.ctx.Err())
 		}
+		for earlier := range s.visit.stages {
+			if earlier != s && earlier.open && s.handlers[0].position.beforeUpstream {
+				if refusal := earlier.redate(r); refusal != nil {
+					return earlier.refuse(r, refusal)
+				}
+			}
+		}
 	}
 
 	defer s.finish() // a broken stream ends in a panic
@@ -47,6 +56,20 @@ func (s *stage) serve(r *http.Request, next caddyhttp.Handler) error {
 	}
 	s.begin(status) // if nothing was written, Caddy will write this
 	return err
+}
+
+// redate charges the stage anew after a later one has held the request, since a
+// limit counts a request when it goes on. It returns nil if there is room.
+func (s *stage) redate(r *http.Request) *ticket.Refusal {
+	if s.decision.Paid {
+		return nil
+	}
+	s.settle(func(*rule, int64) int64 { return 0 })
+	s.open, s.settled, s.presented, s.req.Ticket, s.req.Payment, s.req.Patience = false, nil, nil, nil, nil, 0
+
+	var err error
+	s.decision, err = s.visit.app.store.Decide(s.ctx, time.Now(), &s.req)
+	return s.conclude(r, err)
 }
 
 // readAhead reads a small body in the background, since an HTTP/1 server notices
@@ -85,7 +108,9 @@ func (s *stage) cancelAll() {
 	for stage := range s.visit.stages {
 		if stage.open {
 			stage.open = false
-			stage.logFailure(s.visit.app.store.Cancel(context.WithoutCancel(stage.ctx), time.Now(), &stage.req, stage.decision))
+			if err := s.visit.app.store.Cancel(context.WithoutCancel(stage.ctx), time.Now(), &stage.req, stage.decision); err != nil {
+				stage.storeFailed(err)
+			}
 		}
 		if !s.handlers[0].position.beforeUpstream {
 			return
@@ -102,6 +127,10 @@ func (s *stage) settleHead(status int) {
 		if r.countStatus != nil && !slices.ContainsFunc(r.countStatus, counts) && answered() {
 			s.refunded = append(s.refunded, r)
 			return 0
+		}
+		announced := func(names string) bool { return strings.Contains(strings.ToLower(names), strings.ToLower(r.settle)) }
+		if r.settle == "" || slices.ContainsFunc(s.Header()["Trailer"], announced) {
+			return cost // the trailer has the last word
 		}
 		return r.trueCost(s.Header(), "", cost)
 	})
@@ -158,13 +187,9 @@ func (s *stage) settle(costOf func(r *rule, charged int64) int64) {
 	}
 	s.settled = changes // there is no third call to add up for
 	budget, err := s.visit.app.store.Settle(context.WithoutCancel(s.ctx), time.Now(), &s.req, s.decision, changes)
-	if s.logFailure(err); err == nil {
-		s.decision.Budget = budget
+	if err != nil {
+		s.storeFailed(err)
+		return
 	}
-}
-
-func (s *stage) logFailure(err error) {
-	if app := s.visit.app; err != nil {
-		app.storeLog.Do(func() { app.logger.Error("the store cannot correct a charge", zap.Error(err)) })
-	}
+	s.decision.Budget = budget
 }

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/payment"
 	"github.com/caddyx429/caddy-x429/ticket"
 )
 
@@ -29,6 +30,8 @@ type stage struct {
 	decision limiter.Decision
 
 	presented *ticket.Signed // the ticket in req
+	upgrades  []*Upgrade     // of each of req.Upgrades
+	buying    *Upgrade       // the one that the request tries to buy
 
 	// open is true from admission until the response has ended, or the
 	// admission is cancelled.
@@ -44,7 +47,7 @@ type stage struct {
 }
 
 // callerRoot is the key from which all callers' derive.
-var callerRoot = limiter.Key{}.With("caller")
+var callerRoot = limiter.NewKey("caller")
 
 func (v *visit) newStage(w http.ResponseWriter) *stage {
 	s := &v.first
@@ -102,35 +105,62 @@ func (s *stage) include(h *Handler, r *http.Request) error {
 // decide checks the ticket, if any, and asks the store. It returns nil if the
 // request is admitted.
 func (s *stage) decide(r *http.Request) *ticket.Refusal {
-	v, now := s.visit, time.Now()
-	if err := s.takeTicket(r); err != nil {
-		rejection, _ := errors.AsType[*ticket.Rejection](err)
+	now := time.Now()
+	err := s.takeTicket(r)
+	if err == nil && len(s.rules) > 0 {
+		s.decision, err = s.ask(r, now)
+	}
+	refusal := s.conclude(r, err)
+	if s.open {
+		s.reportAdmission()
+	}
+	return refusal
+}
+
+// conclude acts on s.decision, or on the error that came instead.
+func (s *stage) conclude(r *http.Request, err error) *ticket.Refusal {
+	if rejection, ok := errors.AsType[*ticket.Rejection](err); ok {
 		return &ticket.Refusal{Code: rejection.Code, Message: rejection.Message}
 	}
-	if len(s.rules) == 0 {
-		return nil
+	if s.decision.Degraded || err != nil && !errors.Is(err, payment.ErrUnavailable) {
+		s.storeFailed(err)
 	}
-
-	// A client would not recognise an abridged ticket as its own, so it had
-	// better get a place that it can claim without one.
-	s.req.Keyed = v.clientKey != "" && s.terms(r).Fit()
-	s.req.Patience = s.patience(now)
-
-	var err error
-	if s.decision, err = v.app.store.Decide(r.Context(), now, &s.req); err != nil {
-		v.app.storeLog.Do(func() { v.app.logger.Error("the store cannot decide", zap.Error(err)) })
-		if s.enforced == 0 {
-			return nil
-		}
-		s.decision.Wait = time.Second
-		return &ticket.Refusal{Code: ticket.Unavailable, Message: "The rate limiter cannot take this request now. Retry in 1 second."}
-	}
-	if s.decision.Outcome != limiter.Admitted {
+	switch {
+	case s.decision.Outcome == limiter.Admitted:
+		s.open, s.ctx = true, r.Context()
+	case s.enforced == 0:
+	case err != nil:
+		s.decision = limiter.Decision{Wait: time.Second}
+		return &ticket.Refusal{Code: ticket.Unavailable, Message: "The request cannot be checked right now. Retry in 1 second."}
+	default:
 		return s.refusal(r)
 	}
-	s.open, s.ctx = true, r.Context()
-	s.reportDryRuns()
 	return nil
+}
+
+// ask completes req and puts it to the store.
+func (s *stage) ask(r *http.Request, now time.Time) (limiter.Decision, error) {
+	// A client would not recognise an abridged ticket as its own, so it had
+	// better get a place that it can claim without one.
+	s.req.Keyed = s.visit.clientKey != "" && s.terms(r).Fit()
+	s.req.Patience = s.patience(now)
+	s.listUpgrades()
+	if s.wantsToBuy(now) {
+		return s.buy(r)
+	}
+	d, err := s.visit.app.store.Decide(r.Context(), now, &s.req)
+	s.rules[0].metrics.store.Observe(time.Since(now).Seconds())
+	return d, err
+}
+
+// storeFailed counts a call that the store could not answer. err is nil if its
+// fallback did.
+func (s *stage) storeFailed(err error) {
+	errorsMetric.WithLabelValues(s.rules[0].name).Inc()
+	// A shared store reports its own outages, once each.
+	if app := s.visit.app; err != nil && !errors.Is(err, limiter.ErrUnreachable) && !errors.Is(err, context.Canceled) {
+		app.storeLog.Do(func() { app.logger.Error("the store cannot decide", zap.Error(err)) })
+	}
 }
 
 // takeTicket puts the visit's ticket into req, unless it is for another stage.
@@ -142,15 +172,15 @@ func (s *stage) takeTicket(r *http.Request) error {
 		}
 	}
 	t := v.ticket
-	if t == nil || s.enforced == 0 {
+	if t == nil {
 		return nil
 	}
 	here := func(id ticket.LimitID) bool {
 		return slices.ContainsFunc(s.rules[:s.enforced], func(r *rule) bool { return r.id == id })
 	}
 	elsewhere := func(id ticket.LimitID) bool { return v.app.layout.belongsElsewhere(id, s.handlers) }
-	if !t.Names(here) && t.Names(elsewhere) {
-		return nil
+	if s.enforced == 0 || !t.Names(here) && t.Names(elsewhere) {
+		return t.CheckResource(v.resource())
 	}
 	if err := t.Check(s.terms(r)); err != nil {
 		return err
@@ -162,12 +192,8 @@ func (s *stage) takeTicket(r *http.Request) error {
 
 // terms returns what a ticket from this stage is bound to.
 func (s *stage) terms(r *http.Request) *ticket.Terms {
-	var publication Publication
-	for _, h := range s.handlers {
-		publication = publication.or(h.Publication)
-	}
 	terms := &ticket.Terms{
-		Issuer:    publication.issuerFor(r),
+		Issuer:    s.handlers[0].discovery.issuerFor(r),
 		Resource:  s.visit.resource(),
 		ClientKey: s.visit.clientKey,
 		Caller:    s.req.Caller,
@@ -182,8 +208,7 @@ func (s *stage) terms(r *http.Request) *ticket.Terms {
 // patience is how long to hold, rather than refuse, a request whose reserved
 // turn at another stage has come. Refusing it would waste that turn.
 func (s *stage) patience(now time.Time) time.Duration {
-	if t := s.visit.ticket; t != nil && limiter.ParseTicketID(t.ID).Reserved &&
-		t.Resource == s.visit.resource() && !now.Before(t.NotBefore.Time()) {
+	if t := s.visit.ticket; t != nil && limiter.ParseTicketID(t.ID).Reserved && !now.Before(t.NotBefore.Time()) {
 		// It has yet to reach that stage, and must while the ticket is good.
 		return max(t.NotAfter.Time().Sub(now)-time.Second/2, 0)
 	}
@@ -193,16 +218,4 @@ func (s *stage) patience(now time.Time) time.Duration {
 		}
 	}
 	return 0
-}
-
-func (s *stage) reportDryRuns() {
-	for i := s.enforced; i < len(s.rules); i++ {
-		if r := s.rules[i]; s.decision.Violated.Has(i) {
-			total := r.wouldRefuse.Add(1)
-			r.dryRunLog.Do(func() {
-				r.logger.Info("dry run: the limit would have refused a request",
-					zap.String("limit", r.name), zap.Int64("since_load", total))
-			})
-		}
-	}
 }

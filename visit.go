@@ -25,6 +25,9 @@ type visit struct {
 
 	clientKey string
 	ticket    *ticket.Signed // authentic, and not yet taken by a stage
+	purchase  http.Header    // those of app.purchaseHeaders that were sent
+
+	report report
 
 	last    *stage
 	first   stage // most visits have no other
@@ -32,12 +35,13 @@ type visit struct {
 }
 
 // visitOf returns the visit of r, which it starts if this is the first handler.
-func visitOf(r *http.Request, app *App) *visit {
+func visitOf(r *http.Request, h *Handler) *visit {
 	vars := r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
 	v, ok := vars[visitVar].(*visit)
 	if !ok {
-		v = &visit{app: app, client: app.clientAddress(r)}
+		v = &visit{app: h.app, client: h.app.clientAddress(r)}
 		v.method, v.url = asSent(r)
+		v.report.attach(r, h.position.server)
 		vars[visitVar] = v
 	}
 	return v
@@ -85,12 +89,20 @@ func (v *visit) charged(bucket limiter.Key) bool {
 	return false
 }
 
-// readHeaders takes in the client key and the ticket, and keeps tickets and
+// readHeaders takes in the client key, ticket and payment, and keeps tickets and
 // payments from the upstream. An error is a *ticket.Rejection.
 func (v *visit) readHeaders(header http.Header) (err error) {
 	keys, tickets := header[ticket.HeaderClientKey], header[ticket.HeaderTicket]
 	delete(header, ticket.HeaderTicket)
-	delete(header, ticket.HeaderMockPayment)
+	for _, name := range v.app.purchaseHeaders {
+		if values := header[name]; values != nil {
+			if v.purchase == nil {
+				v.purchase = http.Header{}
+			}
+			v.purchase[name] = values
+			delete(header, name)
+		}
+	}
 
 	malformed := func(message string) error { return &ticket.Rejection{Code: ticket.Malformed, Message: message} }
 	if len(keys) > 1 || len(tickets) > 1 {

@@ -9,6 +9,8 @@ const Path = "/.well-known/x429.json"
 // Link is the value of the Link header that points to it.
 const Link = "<" + Path + `>; rel="service-desc"`
 
+const algorithm = "Ed25519"
+
 // A Document gives clients the keys that verify a server's tickets.
 type Document struct {
 	Version      int      `json:"x429"`
@@ -33,16 +35,16 @@ type Headers struct {
 }
 
 // New returns the document of a server with the given keys. docs may be empty.
-func New(issuer, docs string, keys []*ticket.SigningKey) Document {
+func New(issuer, docs string, keys []*ticket.SigningKey, paymentModes []string) Document {
 	d := Document{
 		Version:      ticket.Version,
 		Issuer:       issuer,
 		Docs:         docs,
-		PaymentModes: []string{},
+		PaymentModes: append([]string{}, paymentModes...),
 		Headers:      Headers{ticket.HeaderTicket, ticket.HeaderClientKey},
 	}
 	for _, k := range keys {
-		d.Keys = append(d.Keys, Key{k.ID(), "Ed25519", ticket.FormatPublicKey(k.Public())})
+		d.Keys = append(d.Keys, Key{k.ID(), algorithm, ticket.FormatPublicKey(k.Public())})
 	}
 	return d
 }

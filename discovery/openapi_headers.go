@@ -66,7 +66,7 @@ var refusalHeaders = []header{
 		description: "The version of the x429 protocol. Sent with an offer.",
 	},
 	{
-		name: ticket.HeaderError, schema: oneOf(string(ticket.RateLimited), string(ticket.TooEarly)), sentBy: anyLimit, always: true,
+		name: ticket.HeaderError, schema: oneOf(string(ticket.RateLimited), string(ticket.TooEarly), string(ticket.SoldOut)), sentBy: anyLimit, always: true,
 		description: "Why the request was refused, as in error.code.",
 	},
 	{

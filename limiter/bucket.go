@@ -109,6 +109,7 @@ func (b *bucket) settle(now, at Instant, change int64) {
 	switch {
 	case b.window == 0:
 		b.running = max(b.running+int32(change), 0)
+	case change < 0 && at <= now-b.window: // it has left the window, and perhaps this bucket is a later one
 	case change < 0:
 		b.admitted.remove(at, -change)
 		if b.line != nil {

@@ -11,6 +11,7 @@ type booking struct {
 	Ticket
 	expires Instant
 	used    bool
+	placed  bool // its place is booked; it is also used while a payment settles
 	keyless bool // it is, or was, its owner's standing ticket
 
 	owner    *caller // nil for an unreserved ticket that was used
@@ -20,15 +21,15 @@ type booking struct {
 }
 
 type share struct {
-	bucket Key
-	cost   int64
+	Bucket Key
+	Cost   int64
 }
 
 // placeFor returns the booking's place in the bucket of c, if it has one.
 func (b *booking) placeFor(c *Charge) (place, bool) {
 	for _, s := range b.shares {
-		if s.bucket == c.Bucket {
-			return place{b.ID.Due, b.expires, s.cost}, true
+		if s.Bucket == c.Bucket {
+			return place{b.ID.Due, b.expires, s.Cost}, true
 		}
 	}
 	return place{}, false
@@ -53,14 +54,14 @@ type caller struct {
 // remembering.
 func (c *caller) advance(now Instant) bool {
 	for len(c.places) > 0 && c.places[0].expires < now {
+		c.lapsed = c.lapsed || !c.places[0].used
 		c.places[0] = nil
 		c.places = c.places[1:]
-		c.lapsed = true
 	}
 	if c.standing != nil && c.standing.expires < now {
 		c.standing = nil
 	}
-	if now > c.until+micros(lapseMemory) {
+	if now > c.until+micros(LapseMemory) {
 		c.lapsed = false
 	}
 	return now <= c.until || c.lapsed
@@ -69,7 +70,7 @@ func (c *caller) advance(now Instant) bool {
 // take gives the caller b.
 func (c *caller) take(b *booking) {
 	c.until = max(c.until, b.expires)
-	if b.keyless && (c.standing == nil || !c.standing.ID.Reserved) {
+	if b.keyless && (c.standing == nil || !c.standing.placed || c.standing.used) {
 		c.standing = b
 	}
 	if b.ID.Reserved {

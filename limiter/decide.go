@@ -1,11 +1,8 @@
 package limiter
 
-// decideLocking makes one decision. It reports false, having charged nothing,
-// if the request should be admitted but the store has no room to record that.
-func (tx *transaction) decideLocking() (Decision, bool) {
-	tx.begin()
-	defer tx.end()
-
+// decide reports false, having charged nothing, if the request should be
+// admitted but the store has no room to record that.
+func (tx *transaction) decide() (Decision, bool) {
 	for _, b := range tx.enforced() {
 		b.askedBy(uint32(tx.req.Caller.word()), tx.now)
 	}
@@ -18,6 +15,10 @@ func (tx *transaction) decideLocking() (Decision, bool) {
 		return Decision{Outcome: Impossible, Violated: beyond, Budget: tx.budget(beyond.first())}, true
 	}
 
+	paying := tx.req.Payment != nil
+	if paying && !tx.req.Ticket.ID.due(tx.now) {
+		return tx.pay()
+	}
 	if held := tx.duePlace(); held != nil {
 		covered := tx.covered(held)
 		if at := tx.earliest(max(tx.now, held.ID.Due), covered); at-tx.now <= tx.longestHold(held) {
@@ -28,7 +29,14 @@ func (tx *transaction) decideLocking() (Decision, bool) {
 		tx.release(held)
 	}
 
-	if heir, ok := tx.roomNow(); ok {
+	heir, room := tx.roomNow()
+	if paying && !tx.req.Ticket.ID.Reserved && (!room || tx.busy() != 0) {
+		// If paying is no use either, the ticket's time is past: it needs a new one.
+		if d, ok := tx.pay(); !d.Offers() {
+			return d, ok
+		}
+	}
+	if room {
 		return tx.admit(tx.now, nil, heir)
 	}
 	at, longest, violated := tx.refusal()
@@ -100,20 +108,14 @@ func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Deci
 		return tx.postpone(busy, held), true
 	}
 
-	// A reserved ticket has its booking already; an unreserved one needs one
-	// to be remembered as used.
-	t, extra := tx.req.Ticket, 0
-	if t != nil && !t.ID.Reserved {
-		extra = 1
+	if tx.req.Peek {
+		return Decision{Outcome: Admitted}, true
 	}
-	if !tx.allot(extra) {
+	if !tx.spend(firstCharges(len(tx.charges))) {
 		return Decision{}, false
 	}
-	if extra > 0 {
-		tx.rememberBooking(&booking{Ticket: *t, expires: t.ID.Due + t.ttl(), used: true})
-	}
 
-	d := Decision{Outcome: Admitted, Wait: (at - tx.now).duration(), At: at}
+	d := Decision{Outcome: Admitted, Wait: (at - tx.now).duration(), At: at, Uncharged: tx.paymentCharges()}
 	if held != nil {
 		tx.release(held)
 		d.Ticket = held.Ticket
@@ -129,10 +131,33 @@ func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Deci
 		}
 		b.admit(tx.now, at, cost)
 	}
-	d.Violated = tx.dryRun(at)
+	return tx.finish(d), true
+}
+
+// spend makes room in the store for an admission to the given buckets, and uses
+// up an unreserved ticket, or does neither.
+func (tx *transaction) spend(buckets ChargeSet) bool {
+	t := tx.req.Ticket
+	if t == nil || t.ID.Reserved {
+		return tx.keep(buckets, 0)
+	}
+	if !tx.keep(buckets, 1) {
+		return false
+	}
+	tx.rememberBooking(&booking{Ticket: *t, expires: t.ID.Due + t.ttl(), used: true})
+	if c := tx.knownCaller(); c != nil && c.standing != nil && c.standing.ID == t.ID {
+		c.standing = nil
+	}
+	return true
+}
+
+// finish completes an admission whose enforced buckets have been charged.
+func (tx *transaction) finish(d Decision) Decision {
+	d.Violated = tx.dryRun(d.At)
+	d.Uncharged |= d.Violated
 	d.Budget = tx.tightest()
 	d.Budget.Reset = max(d.Budget.Reset-d.Wait, 0)
-	return d, true
+	return d
 }
 
 // dryRun charges the dry runs that have room, and returns those that have none.

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"context"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -10,7 +11,7 @@ import (
 
 const (
 	// sweepBatch is roughly the most entries that one Sweep looks at.
-	sweepBatch = 100_000
+	sweepBatch = 10_000
 
 	// An eviction drops the least-used of evictSample buckets, taking
 	// shardSample from each shard it visits. While all it finds are exhausted
@@ -21,7 +22,7 @@ const (
 )
 
 // Sweep forgets what has expired. It locks one shard at a time and, in a large
-// store, leaves some to the next call. Once a second is a good pace.
+// store, leaves some to the next call.
 func (m *Memory) Sweep(now time.Time) {
 	for n, seen := 0, 0; n < shardCount && seen < sweepBatch; n++ {
 		seen += m.sweepShard(&m.shards[shardID(m.swept.Add(1))], m.instant(now))
@@ -34,19 +35,35 @@ func (m *Memory) sweepShard(s *shard, now Instant) int {
 	defer s.mu.Unlock()
 
 	before := s.len()
-	maps.DeleteFunc(s.buckets, func(_ Key, b *bucket) bool {
-		b.advance(now)
-		return b.idle()
-	})
+	for key, b := range s.buckets {
+		if b.advance(now); b.idle() {
+			delete(s.buckets, key)
+			s.tally(key).keys--
+		}
+	}
+	for key, f := range s.firsts {
+		if t := s.tally(key); f.at <= now-t.window {
+			delete(s.firsts, key)
+			t.keys--
+		}
+	}
 	maps.DeleteFunc(s.callers, func(_ Key, c *caller) bool { return !c.advance(now) })
 	bookings := len(s.bookings)
-	maps.DeleteFunc(s.bookings, func(_ uint64, b *booking) bool { return b.expires < now })
+	maps.DeleteFunc(s.bookings, func(_ uint64, b *booking) bool {
+		if b.expires < now && !b.used {
+			for _, share := range b.shares {
+				s.tally(share.Bucket).expired++
+			}
+		}
+		return b.expires < now
+	})
 	m.booked.Add(int64(len(s.bookings) - bookings))
 	m.size.Add(int64(s.len() - before))
 
 	// A map never shrinks, so replace those that a flood has left mostly empty.
 	if s.peak = max(s.peak, before); s.peak > 64 && s.len() < s.peak/4 {
 		s.buckets = maps.Collect(maps.All(s.buckets))
+		s.firsts = maps.Collect(maps.All(s.firsts))
 		s.callers = maps.Collect(maps.All(s.callers))
 		s.bookings = maps.Collect(maps.All(s.bookings))
 		s.peak = s.len()
@@ -78,11 +95,11 @@ func (m *Memory) evict(now Instant, req *Request) bool {
 	}
 
 	// The victim may have been used since; the caller then simply tries again.
-	s := &m.shards[m.shardOf(victim.word())]
+	s := m.shardFor(victim)
 	now = s.lock(now)
 	defer s.mu.Unlock()
-	if b := s.buckets[victim]; b != nil && b.use(now) <= least {
-		delete(s.buckets, victim)
+	if b, _ := s.find(victim); b != nil && b.use(now) <= least {
+		s.drop(victim)
 		m.size.Add(-1)
 	}
 	return true
@@ -94,15 +111,6 @@ func (m *Memory) forgetBooking(serial uint64) {
 	m.booked.Add(-1)
 	m.size.Add(-1)
 }
-
-// lock locks the shard and returns now, or the shard's clock if that is later.
-func (s *shard) lock(now Instant) Instant {
-	s.mu.Lock()
-	s.clock = max(s.clock, now)
-	return s.clock
-}
-
-func (s *shard) len() int { return len(s.buckets) + len(s.callers) + len(s.bookings) }
 
 // dropCaller drops a caller that no booking refers to, if a sample has one.
 // All that is lost is a ticket that would have been offered again.
@@ -123,12 +131,24 @@ func (s *shard) dropCaller(now Instant) bool {
 // leastUsed samples the shard's buckets, passing over those of req.
 func (s *shard) leastUsed(now Instant, req *Request) (key Key, least float64, looked int) {
 	least = math.Inf(1)
-	for k, b := range s.buckets {
-		use := b.use(now)
-		if use < least && !slices.ContainsFunc(req.Charges, func(c Charge) bool { return c.Bucket == k }) {
+	consider := func(k Key, use float64) (more bool) {
+		if use < least && !slices.ContainsFunc(req.WithPayment(), func(c Charge) bool { return c.Bucket == k }) {
 			key, least = k, use
 		}
-		if looked++; looked == shardSample {
+		looked++
+		return looked%shardSample != 0
+	}
+	for k, f := range s.firsts {
+		use := float64(f.cost) / float64(max(f.count, 1))
+		if f.at <= now-s.tally(k).window {
+			use = 0
+		}
+		if !consider(k, use) {
+			break
+		}
+	}
+	for k, b := range s.buckets {
+		if !consider(k, b.use(now)) {
 			break
 		}
 	}
@@ -143,4 +163,16 @@ func (b *bucket) use(now Instant) float64 {
 		return 1
 	}
 	return float64(b.plan().sum()) / float64(max(b.count, 1))
+}
+
+// SweepUntil calls Sweep at a good pace until ctx is done.
+func (m *Memory) SweepUntil(ctx context.Context) {
+	for tick := time.Tick(time.Second / 10); ; {
+		select {
+		case now := <-tick:
+			m.Sweep(now)
+		case <-ctx.Done():
+			return
+		}
+	}
 }

@@ -8,7 +8,7 @@ import (
 
 var start = time.Date(2027, 1, 2, 12, 0, 0, 0, time.UTC)
 
-func key(parts ...any) Key { return Key{}.With(fmt.Sprintln(parts...)) }
+func key(parts ...any) Key { return NewKey("test").With(fmt.Sprintln(parts...)) }
 
 // charge returns a cost of 1 in the bucket that rate and parts name, with the
 // handler's default ticket terms.

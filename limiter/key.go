@@ -5,25 +5,39 @@ import (
 	"encoding/binary"
 )
 
-// A Key names a bucket or a caller. It is a digest, so it has one size whatever
-// a client sent, and is the same in every process.
+// A Key names a limit, a bucket or a caller. It is a digest, so it has one size
+// whatever a client sent, and is the same in every process.
 type Key [16]byte
+
+// A Tag is the part that a limit's key shares with those of its buckets. It
+// lets a store keep statistics per limit.
+type Tag [4]byte
+
+// NewKey returns the key from which others derive: that of a limit, say.
+func NewKey(name string) Key {
+	sum := sha256.Sum256([]byte(name))
+	return Key(sum[:])
+}
 
 // With returns the key for part within k. Keys reached through different
 // sequences of parts differ, wherever the parts are cut.
 func (k Key) With(part string) Key {
 	var buf [128]byte
 	sum := sha256.Sum256(append(append(buf[:0], k[:]...), part...))
-	return Key(sum[:len(k)])
+	copy(k[len(Tag{}):], sum[:])
+	return k
 }
 
-// word returns 64 bits of the key.
-func (k Key) word() uint64 { return binary.LittleEndian.Uint64(k[:]) }
+// Tag returns the tag of the key that k derives from.
+func (k Key) Tag() Tag { return Tag(k[:]) }
 
-// callerKey names the request's caller on the request's set of buckets.
-func (r *Request) callerKey() Key {
+// word returns 64 bits that are k's own.
+func (k Key) word() uint64 { return binary.LittleEndian.Uint64(k[8:]) }
+
+// CallerKey names the request's caller on the request's set of buckets.
+func (r *Request) CallerKey() Key {
 	k := r.Caller
-	for i := range r.enforced() {
+	for i := range r.Enforced() {
 		k = k.With(string(r.Charges[i].Bucket[:]))
 	}
 	return k

@@ -14,7 +14,6 @@ package limiter
 import (
 	"context"
 	"errors"
-	"math/bits"
 	"time"
 )
 
@@ -34,27 +33,35 @@ const (
 	// costs them.
 	SharedHorizon = 10 * time.Second
 
-	// sharedMinWait is the nearest a keyless place may be in a bucket that
+	// SharedMinWait is the nearest a keyless place may be in a bucket that
 	// others use too. Retry-After cannot bring its holder back sooner, so an
 	// earlier place would only waste a short window.
-	sharedMinWait = time.Second
+	SharedMinWait = time.Second
 
-	// slotWait is when to try again for a slot, whose release nobody can foresee.
-	slotWait = time.Second
+	// SlotWait is when to try again for a slot, whose release nobody can foresee.
+	SlotWait = time.Second
 
-	// lapseMemory is how long after its last ticket a caller is remembered
+	// LapseMemory is how long after its last ticket a caller is remembered
 	// for having let a place expire.
-	lapseMemory = 10 * time.Minute
+	LapseMemory = 10 * time.Minute
 )
 
 // ErrFull reports that a request needs a new bucket, and that the store could
 // make room for it only by forgetting one that is exhausted.
 var ErrFull = errors.New("limiter: the store is full of exhausted buckets")
 
+// ErrUnreachable reports that a shared store is out of reach.
+var ErrUnreachable = errors.New("limiter: the store is out of reach")
+
+// ErrClosed reports that the store has been closed.
+var ErrClosed = errors.New("limiter: the store is closed")
+
 // A Store keeps the calendars. Its methods are safe for concurrent use.
 // A refusal is a Decision; an error means that the store could not decide, and
 // that nothing was charged.
 type Store interface {
+	Inspector
+
 	// Decide charges req to all of its buckets, or to none of them.
 	Decide(ctx context.Context, now time.Time, req *Request) (Decision, error)
 
@@ -62,6 +69,9 @@ type Store interface {
 	// It adds changes[i] to the cost of req.Charges[i]; -1 frees a slot. A
 	// debt delays later requests, but not those that have a place already.
 	// It returns the budget that is then closest to refusing.
+	//
+	// Settling a paid admission, even without changes, makes it final and gives
+	// its ticket's place back.
 	Settle(ctx context.Context, now time.Time, req *Request, d Decision, changes []int64) (Budget, error)
 
 	// Cancel takes back the admission d of a request that was not served after
@@ -92,10 +102,20 @@ type Request struct {
 
 	// Ticketless asks for a plain refusal: a wait, with no ticket or place.
 	Ticketless bool
+
+	// Upgrades are on sale. A refusal says which would get the request in.
+	Upgrades []Upgrade
+
+	// Payment, if not nil, comes with Ticket.
+	Payment *Payment
+
+	// Peek asks what the answer would be. It charges nothing and uses up no
+	// ticket, and is for requests that are Ticketless or have a Payment.
+	Peek bool
 }
 
-// enforced returns the charges that are not dry runs.
-func (r *Request) enforced() []Charge {
+// Enforced returns the charges that are not dry runs.
+func (r *Request) Enforced() []Charge {
 	n := len(r.Charges)
 	for n > 0 && r.Charges[n-1].DryRun {
 		n--
@@ -132,36 +152,58 @@ const (
 	Expired                       // the ticket presented is past its time
 	Spent                         // the ticket presented was used, or is unknown
 	Impossible                    // a cost exceeds its count, so waiting cannot help
+	SoldOut                       // the upgrade paid for has no capacity left
+	Replayed                      // the payment has been used
 )
 
 // A Decision is a store's answer to a Request.
 type Decision struct {
 	Outcome Outcome
 
-	// Wait is, for Refused and Early, the time until Ticket is due.
+	// Wait is, for Refused, Early and SoldOut, the time until Ticket is due.
 	//
 	// For Admitted it is how long the request must be held before it goes on,
 	// normally zero. A holder who came late can leave the next one no legal
 	// room at its booked time; that one then waits for it here.
 	Wait time.Duration
 
-	// Ticket is, for Refused and Early, the ticket to offer. For Admitted it
+	// Ticket is, for Refused, Early and SoldOut, the ticket to offer. For Admitted it
 	// is that of the place claimed, if any.
 	Ticket Ticket
 
 	// Reserved says that a place stands behind the ticket offered.
 	Reserved bool
 
+	// Fresh says that the ticket offered is new, not one offered before.
+	Fresh bool
+
+	// Upgrades holds the indexes of those that would get the request in sooner.
+	Upgrades ChargeSet
+
+	// Paid says that an admission used the request's Payment.
+	Paid bool
+
 	// Budget describes the bucket that refused longest or, if none refused,
 	// the one closest to refusing. It is zero if all charges are dry runs.
 	Budget Budget
 
-	// Violated holds the charges that had no room. For Admitted these are dry
-	// runs, which were then not charged.
+	// Violated holds the charges that had no room. For Admitted, dry runs.
 	Violated ChargeSet
 
-	// At is the time of an admission on the store's own clock, for Cancel.
-	At Instant
+	// Degraded says that a shared store was out of reach, and this is its
+	// fallback's decision. If that is to admit regardless, it is also Unmetered,
+	// and has no Budget.
+	Degraded, Unmetered bool
+
+	// These let the store find an admission again, in Settle and Cancel.
+	At        Instant
+	Uncharged ChargeSet // of Request.WithPayment
+	Lease     uint64    // names its slots in a store that processes share
+}
+
+// Offers reports whether the decision comes with a ticket to offer.
+func (d *Decision) Offers() bool {
+	return d.Outcome == Refused || d.Outcome == Early || d.Outcome == SoldOut
 }
 
 // A Budget is what is left in one bucket.
@@ -183,19 +225,6 @@ func Tighter(a *Charge, ab Budget, b *Charge, bb Budget) bool {
 	}
 	return ab.Reset > bb.Reset
 }
-
-// A ChargeSet is a set of indexes into Request.Charges.
-type ChargeSet uint32
-
-// Has reports whether i is in the set.
-func (s ChargeSet) Has(i int) bool { return s&(1<<i) != 0 }
-
-// With returns the set with i added.
-func (s ChargeSet) With(i int) ChargeSet { return s | 1<<i }
-
-func (s ChargeSet) len() int { return bits.OnesCount32(uint32(s)) }
-
-func (s ChargeSet) first() int { return bits.TrailingZeros32(uint32(s)) }
 
 // An Instant is a time on a store's own clock, in microseconds. The difference
 // of two is an Instant too.

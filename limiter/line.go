@@ -119,15 +119,23 @@ func (l *line) owe(now, window Instant, cost int64) {
 	l.ends = max(l.ends, l.debtUntil)
 }
 
+// find returns the index of a place like p, or -1.
+func (l *line) find(p place) int {
+	first := sort.Search(len(l.places), func(i int) bool { return l.places[i].expires >= p.expires })
+	if i := slices.Index(l.places[first:], p); i >= 0 {
+		return first + i
+	}
+	return -1
+}
+
 // release gives up p without leaving a vacancy.
 func (l *line) release(p place, window Instant) {
-	first := sort.Search(len(l.places), func(i int) bool { return l.places[i].expires >= p.expires })
-	i := slices.Index(l.places[first:], p)
+	i := l.find(p)
 	if i < 0 {
 		return
 	}
 	// Places are claimed near the front, so close the gap from there.
-	copy(l.places[1:], l.places[:first+i])
+	copy(l.places[1:], l.places[:i])
 	l.places = l.places[1:]
 	l.unplan(p.at, p.cost, window)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math/bits"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -20,60 +19,64 @@ type Memory struct {
 }
 
 type tables struct {
-	start time.Time
-	epoch uint64
-	salt  uint64 // keeps clients from choosing their shard
+	start   time.Time
+	started Instant // start, on the store's clock
+	epoch   uint64
+	salt    uint64 // keeps clients from choosing their shard
 
 	size   atomic.Int64 // entries of all kinds
 	booked atomic.Int64 // entries that are bookings
 	swept  atomic.Uint32
+	closed atomic.Bool
 
 	shards [shardCount]shard
-}
-
-// shardCount is such that a shardID names every shard.
-const shardCount = 256
-
-type shardID = uint8
-
-type shard struct {
-	mu       sync.Mutex
-	clock    Instant // the latest time seen; it never runs backwards here
-	buckets  map[Key]*bucket
-	callers  map[Key]*caller
-	bookings map[uint64]*booking // by serial, whose low byte names the shard
-	peak     int                 // the most entries since the maps were made
-	_        [16]byte            // fills the cache line
 }
 
 // NewMemory returns an empty store. Its clock starts at now, and from then on
 // follows the monotonic readings of the times that it is given.
 func NewMemory(now time.Time, maxKeys int) *Memory {
-	t := &tables{start: now, epoch: rand.Uint64() | 1, salt: rand.Uint64() | 1}
-	for i := range t.shards {
-		s := &t.shards[i]
-		s.buckets, s.callers, s.bookings = map[Key]*bucket{}, map[Key]*caller{}, map[uint64]*booking{}
-	}
+	t := new(tables)
+	t.init(now)
 	return &Memory{t, int64(maxKeys)}
 }
+
+func (t *tables) init(now time.Time) {
+	// The clock starts as Unix time, unless a window could reach back to its zero.
+	t.start, t.started = now, max(Instant(now.UnixMicro()), micros(10*MaxWindow))
+	t.epoch, t.salt = rand.Uint64()|1, rand.Uint64()|1
+	t.size.Store(0)
+	t.booked.Store(0)
+	for i := range t.shards {
+		t.shards[i].clock = 0
+		t.shards[i].init()
+	}
+}
+
+// Close makes every later decision fail, so that a snapshot is the last word.
+func (m *Memory) Close() { m.closed.Store(true) }
 
 // WithMaxKeys returns a store that shares all of m's state but has another
 // bound. It leaves m as it is.
 func (m *Memory) WithMaxKeys(maxKeys int) *Memory { return &Memory{m.tables, int64(maxKeys)} }
 
+// Issued reports whether the ticket is from this store, as it is now.
+func (m *Memory) Issued(id TicketID) bool { return id.Epoch == m.epoch }
+
 // Len returns the number of entries, expired ones not yet swept included.
 func (m *Memory) Len() int { return int(m.size.Load()) }
 
-// Decide implements Store. The only error is ErrFull.
+// Decide implements Store. An error is ErrFull or ErrClosed.
 func (m *Memory) Decide(_ context.Context, now time.Time, req *Request) (Decision, error) {
 	for {
 		tx := transaction{store: m, req: req, wall: now}
-		if d, ok := tx.decideLocking(); ok {
-			return d, nil
+		d, err := tx.run()
+		switch {
+		case err == nil && len(req.Upgrades) > 0 && d.Offers():
+			d.Upgrades = m.upgrades(now, req, &d)
+		case err == ErrFull && m.evict(tx.now, req): //nolint:errorlint // run does not wrap it
+			continue
 		}
-		if !m.evict(tx.now, req) {
-			return Decision{}, ErrFull
-		}
+		return d, err
 	}
 }
 
@@ -94,11 +97,10 @@ func (m *Memory) Cancel(_ context.Context, now time.Time, req *Request, d Decisi
 	return nil
 }
 
-// instant converts to the store's clock. Its zero lies long enough ago that no
-// window reaches back to it.
-func (t *tables) instant(now time.Time) Instant {
-	return micros(10*MaxWindow + now.Sub(t.start))
-}
+// instant converts to the store's clock.
+func (t *tables) instant(now time.Time) Instant { return t.started + micros(now.Sub(t.start)) }
+
+func (t *tables) shardFor(bucket Key) *shard { return &t.shards[t.shardOf(bucket.word())] }
 
 func (t *tables) shardOf(word uint64) shardID { return shardID(word * t.salt >> 56) }
 

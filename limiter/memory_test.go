@@ -245,7 +245,7 @@ func TestLargeCountsMergeCheaplyAndSafely(t *testing.T) {
 	limit := charge("5000/2m")
 	longest := 0
 	arrivals := s.arrivals(80, 20*minute, func() visitor {
-		if b := s.store.(*Memory).shards[s.store.(*Memory).shardOf(limit.Bucket.word())].buckets[limit.Bucket]; b != nil {
+		if b := s.store.(*Memory).shardFor(limit.Bucket).buckets[limit.Bucket]; b != nil {
 			longest = max(longest, len(b.admitted.entries()))
 		}
 		limit.MaxWait = 0 // books nothing, so that merging never pauses
@@ -341,6 +341,9 @@ func TestParallelRequestsKeepTheLimitAndLeaveNothingBehind(t *testing.T) {
 		t.Errorf("admitted %d with room for 20", n)
 	}
 	s.store.Sweep(start.Add(hour))
+	if a, _ := s.store.Survey(t.Context(), start, []Key{all.Bucket}); a[0].Keys != 0 {
+		t.Errorf("the survey still counts %+v", a)
+	}
 	if n, booked := s.store.Len(), s.store.booked.Load(); n != 0 || booked != 0 {
 		t.Errorf("%d entries and %d bookings outlive their time", n, booked)
 	}

@@ -14,28 +14,32 @@ func (tx *transaction) checkTicket() (d Decision, rejected bool) {
 
 	// The wall clock has the say on what the ticket states, and the store's
 	// clock on what it meant; they differ after the wall clock has stepped.
+	early := tx.wall.Before(t.NotBefore) || ours && !t.ID.due(tx.now)
+	if p := tx.req.Payment; p != nil && (!ours || tx.now >= t.ID.Issued+micros(p.Wait)) {
+		early = false
+	}
 	switch {
 	case tx.wall.After(t.NotAfter), ours && tx.now > t.ID.Due+t.ttl():
 		return Decision{Outcome: Expired, Budget: tx.tightest()}, true
-	case tx.wall.Before(t.NotBefore), ours && !t.ID.due(tx.now):
-		return tx.early(b, ours), true
+	case early:
+		return tx.offerAgain(Early, b), true
 	case !ours, b == nil && t.ID.Reserved, b != nil && b.used:
 		return Decision{Outcome: Spent, Budget: tx.tightest()}, true
 	}
 	return Decision{}, false
 }
 
-// early offers the ticket presented again. Its booking b may be nil.
-func (tx *transaction) early(b *booking, ours bool) Decision {
+// offerAgain offers the ticket presented again. Its booking b may be nil.
+func (tx *transaction) offerAgain(outcome Outcome, b *booking) Decision {
 	t := tx.req.Ticket
 	wait := t.NotBefore.Sub(tx.wall)
-	if ours {
+	if t.ID.Epoch == tx.store.epoch {
 		wait = max(wait, (t.ID.Due - tx.now).duration())
 	}
-	d := Decision{Outcome: Early, Ticket: *t, Wait: wait, Reserved: b != nil && !b.used}
+	d := Decision{Outcome: outcome, Ticket: *t, Wait: wait, Reserved: b != nil && !b.used}
 
 	sameBuckets := b != nil && slices.EqualFunc(b.shares, tx.charges,
-		func(s share, c Charge) bool { return s.bucket == c.Bucket })
+		func(s share, c Charge) bool { return s.Bucket == c.Bucket })
 	if sameBuckets {
 		d.Budget, d.Violated = tx.budget(b.longest), b.violated
 	} else {
@@ -56,7 +60,7 @@ func (tx *transaction) duePlace() *booking {
 		return nil
 	}
 	c := tx.knownCaller()
-	if c == nil || tx.keyed(c) || c.standing == nil || !c.standing.ID.Reserved || !c.standing.ID.due(tx.now) {
+	if c == nil || tx.keyed(c) || c.standing == nil || !c.standing.placed || c.standing.used || !c.standing.ID.due(tx.now) {
 		return nil
 	}
 	return c.standing
@@ -92,7 +96,7 @@ func (tx *transaction) longestHold(held *booking) Instant {
 
 // reserve books the place of b in the request's buckets, and with its owner.
 func (tx *transaction) reserve(b *booking) {
-	b.used = false
+	b.used, b.placed = false, true
 	b.owner.take(b)
 	for i := range tx.charges {
 		if p, ok := b.placeFor(&tx.charges[i]); ok {
@@ -103,7 +107,7 @@ func (tx *transaction) reserve(b *booking) {
 
 // release undoes reserve, which uses the ticket up.
 func (tx *transaction) release(b *booking) {
-	b.used = true
+	b.used, b.placed = true, false
 	b.owner.drop(b)
 	for i, bucket := range tx.enforced() {
 		if p, ok := b.placeFor(&tx.charges[i]); ok && bucket.line != nil {

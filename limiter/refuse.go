@@ -28,7 +28,9 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 	if !keyed && c != nil {
 		standing = c.standing
 	}
-	if standing != nil && standing.ID.Reserved {
+	// A request that costs more than the caller's one place gets none.
+	waiting := standing != nil && standing.placed && !standing.used
+	if waiting && tx.covered(standing) == firstCharges(len(tx.charges)) {
 		return tx.offer(standing)
 	}
 
@@ -39,20 +41,22 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 			horizon = min(horizon, SharedHorizon)
 		}
 	} else if shared {
-		at = tx.earliest(max(at, tx.now+micros(sharedMinWait)), 0)
+		at = tx.earliest(max(at, tx.now+micros(SharedMinWait)), 0)
 	}
 
 	newCallers := 0
 	if c == nil {
 		newCallers = 1
 	}
-	reserved := at-tx.now <= micros(horizon) &&
+	reserved := at-tx.now <= micros(horizon) && !waiting &&
 		(!keyed || c == nil || len(c.places) < MaxPlaces) &&
 		tx.store.mayBook() && tx.allot(newCallers+1)
-	if !reserved && standing != nil && standing.ID.Due == at && tx.booking(standing.ID) == nil {
+	if !reserved && standing != nil && !standing.ID.Reserved && standing.ID.Due == at {
 		return tx.offer(standing)
 	}
-	return tx.offer(tx.issue(at, reserved, longest, violated))
+	d := tx.offer(tx.issue(at, reserved, longest, violated))
+	d.Fresh = true
+	return d
 }
 
 // postpone refuses a request that lacks only a slot. If it has a place, held,
@@ -60,19 +64,21 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 func (tx *transaction) postpone(busy ChargeSet, held *booking) Decision {
 	b := held
 	if c := tx.knownCaller(); b == nil && c != nil && !tx.keyed(c) {
-		if s := c.standing; s != nil && !s.ID.Reserved && s.ID.Due > tx.now && s.ID.Due <= tx.now+micros(slotWait) {
+		if s := c.standing; s != nil && !s.ID.Reserved && s.ID.Due > tx.now && s.ID.Due <= tx.now+micros(SlotWait) {
 			b = s
 		}
 	}
-	if b == nil {
-		b = tx.issue(tx.now+micros(slotWait), false, busy.first(), busy)
+	fresh := b == nil
+	if fresh {
+		b = tx.issue(tx.now+micros(SlotWait), false, busy.first(), busy)
 	}
 	return Decision{
 		Outcome:  Refused,
-		Wait:     slotWait,
+		Wait:     SlotWait,
+		Fresh:    fresh,
 		Ticket:   b.Ticket,
 		Reserved: b.ID.Reserved,
-		Budget:   Budget{Charge: busy.first(), Reset: slotWait},
+		Budget:   Budget{Charge: busy.first(), Reset: SlotWait},
 		Violated: busy,
 	}
 }

@@ -98,3 +98,23 @@ func TestTicketlessRefusalBooksNothing(t *testing.T) {
 		t.Errorf("the store holds %d entries, want the bucket alone", n)
 	}
 }
+
+func TestLateRefundTakesNothingFromALaterBucket(t *testing.T) {
+	s, ann := newStory(t), stock("ann", charge("1/3s"))
+	d := s.admitted(ann)
+	s.sleep(5 * second)
+	s.store.Sweep(s.now)
+	s.admitted(ann)
+	s.settle(ann, d, -1)
+	s.booked(ann, 3*second)
+}
+
+func TestDearerRequestIsNotPromisedTheCheaperOnesPlace(t *testing.T) {
+	s, tokens := newStory(t), charge("10/8s")
+	s.admitted(stock("ann", tokens))
+	s.sleep(6 * second)
+	s.admitted(stock("ann", costing(tokens, 9)))
+	s.booked(stock("ann", tokens), 2*second)
+	s.unbooked(stock("ann", costing(tokens, 9)), 8*second)
+	s.booked(stock("ann", tokens), 2*second)
+}

@@ -15,6 +15,9 @@ type Ticket struct {
 	NotAfter  time.Time
 }
 
+// Issued returns when the ticket was first offered, to the millisecond.
+func (t *Ticket) Issued() time.Time { return t.NotBefore.Add((t.ID.Issued - t.ID.Due).duration()) }
+
 func (t *Ticket) ttl() Instant { return micros(t.NotAfter.Sub(t.NotBefore)) }
 
 // A TicketID identifies a ticket to the store that issued it. The zero value
@@ -30,6 +33,9 @@ type TicketID struct {
 	// does not move.
 	Due Instant
 
+	// Issued is when the ticket was first offered, on the same clock.
+	Issued Instant
+
 	// Reserved says that a place was booked. Presenting a ticket without one
 	// is an ordinary attempt.
 	Reserved bool
@@ -37,7 +43,7 @@ type TicketID struct {
 
 const (
 	ticketIDPrefix = "tkt_"
-	ticketIDSize   = 8 + 8 + 8 + 1
+	ticketIDSize   = 8 + 8 + 8 + 8 + 1
 )
 
 // String returns the ID as it appears in a ticket.
@@ -46,10 +52,11 @@ func (id TicketID) String() string {
 	binary.BigEndian.PutUint64(raw[0:], id.Serial)
 	binary.BigEndian.PutUint64(raw[8:], id.Epoch)
 	binary.BigEndian.PutUint64(raw[16:], uint64(id.Due))
+	binary.BigEndian.PutUint64(raw[24:], uint64(id.Issued))
 	if id.Reserved {
-		raw[24] = 1
+		raw[32] = 1
 	}
-	var text [40]byte
+	var text [48]byte
 	return string(base64.RawURLEncoding.AppendEncode(append(text[:0], ticketIDPrefix...), raw[:]))
 }
 
@@ -64,7 +71,8 @@ func ParseTicketID(s string) TicketID {
 		Serial:   binary.BigEndian.Uint64(raw[0:]),
 		Epoch:    binary.BigEndian.Uint64(raw[8:]),
 		Due:      Instant(binary.BigEndian.Uint64(raw[16:])),
-		Reserved: raw[24] == 1,
+		Issued:   Instant(binary.BigEndian.Uint64(raw[24:])),
+		Reserved: raw[32] == 1,
 	}
 }
 

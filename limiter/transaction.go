@@ -16,19 +16,35 @@ type transaction struct {
 	locked shardSet
 	home   shardID // where the caller and its new bookings live
 
-	charges []Charge            // those of req that are enforced
-	buckets [MaxCharges]*bucket // in the order of req.Charges
-	fresh   ChargeSet           // buckets that are not in the store yet
+	all     []Charge                // req.WithPayment()
+	charges []Charge                // those that are enforced, which come first
+	buckets [MaxCharges + 2]*bucket // in the order of all
+	fresh   ChargeSet               // buckets that have no room in the store
+	loose   ChargeSet               // buckets that have, and go into their shard at the end
 
 	callerKey  Key
 	caller     *caller
 	callerRead bool
 }
 
+// run makes one decision.
+func (tx *transaction) run() (Decision, error) {
+	tx.begin()
+	defer tx.end()
+	if tx.store.closed.Load() {
+		return Decision{}, ErrClosed
+	}
+	d, ok := tx.decide()
+	if !ok {
+		return Decision{}, ErrFull
+	}
+	return d, nil
+}
+
 // begin takes the locks and brings the request's buckets up to date.
 func (tx *transaction) begin() {
-	m, charges := tx.store, tx.req.Charges
-	tx.charges = tx.req.enforced()
+	m, charges := tx.store, tx.req.WithPayment()
+	tx.all, tx.charges = charges, tx.req.Enforced()
 	tx.home = m.shardOf(tx.req.Caller.word() + charges[0].Bucket.word())
 	tx.locked.add(tx.home)
 	if t := tx.req.Ticket; t != nil {
@@ -48,10 +64,14 @@ func (tx *transaction) begin() {
 
 	for i := range charges {
 		c := &charges[i]
-		b := tx.shardFor(c).buckets[c.Bucket]
-		if b == nil {
-			b = new(bucket)
-			tx.fresh = tx.fresh.With(i)
+		s := m.shardFor(c.Bucket)
+		b, copied := s.find(c.Bucket)
+		switch {
+		case b == nil:
+			b, tx.fresh = new(bucket), tx.fresh.With(i)
+		case copied:
+			s.drop(c.Bucket)
+			tx.loose = tx.loose.With(i)
 		}
 		b.count, b.window = c.Count, micros(c.Window)
 		b.advance(tx.now)
@@ -60,15 +80,15 @@ func (tx *transaction) begin() {
 }
 
 func (tx *transaction) end() {
+	for i := range tx.loose.all {
+		key := tx.all[i].Bucket
+		tx.store.shardFor(key).put(key, tx.buckets[i])
+	}
 	for id := range tx.locked.all {
 		s := &tx.store.shards[id]
 		s.clock = tx.now
 		s.mu.Unlock()
 	}
-}
-
-func (tx *transaction) shardFor(c *Charge) *shard {
-	return &tx.store.shards[tx.store.shardOf(c.Bucket.word())]
 }
 
 // enforced returns the buckets of tx.charges.
@@ -77,7 +97,7 @@ func (tx *transaction) enforced() []*bucket { return tx.buckets[:len(tx.charges)
 // allot stores the enforced buckets and makes room for extra entries more, or
 // does neither.
 func (tx *transaction) allot(extra int) bool {
-	return tx.keep(ChargeSet(uint64(1)<<len(tx.charges)-1), extra)
+	return tx.keep(firstCharges(len(tx.charges)), extra)
 }
 
 // keep is like allot, for any of the request's buckets.
@@ -86,12 +106,7 @@ func (tx *transaction) keep(buckets ChargeSet, extra int) bool {
 	if !tx.store.allot(buckets.len() + extra) {
 		return false
 	}
-	for i := 0; buckets>>i != 0; i++ {
-		if c := &tx.req.Charges[i]; buckets.Has(i) {
-			tx.shardFor(c).buckets[c.Bucket] = tx.buckets[i]
-		}
-	}
-	tx.fresh &^= buckets
+	tx.fresh, tx.loose = tx.fresh&^buckets, tx.loose|buckets
 	return true
 }
 
@@ -99,7 +114,7 @@ func (tx *transaction) keep(buckets ChargeSet, extra int) bool {
 // Most admissions never ask.
 func (tx *transaction) knownCaller() *caller {
 	if !tx.callerRead {
-		tx.callerKey, tx.callerRead = tx.req.callerKey(), true
+		tx.callerKey, tx.callerRead = tx.req.CallerKey(), true
 		if tx.caller = tx.store.shards[tx.home].callers[tx.callerKey]; tx.caller != nil {
 			tx.caller.advance(tx.now)
 		}
@@ -131,7 +146,7 @@ func (tx *transaction) rememberBooking(b *booking) {
 func (tx *transaction) newTicket(at Instant, ttl time.Duration) Ticket {
 	notBefore := tx.wall.Add((at - tx.now).duration()).Truncate(time.Millisecond)
 	return Ticket{
-		ID:        TicketID{Epoch: tx.store.epoch, Serial: rand.Uint64()<<8 | uint64(tx.home), Due: at},
+		ID:        TicketID{Epoch: tx.store.epoch, Serial: rand.Uint64()<<8 | uint64(tx.home), Due: at, Issued: tx.now},
 		NotBefore: notBefore,
 		NotAfter:  notBefore.Add(ttl.Truncate(time.Millisecond)),
 	}

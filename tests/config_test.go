@@ -49,7 +49,15 @@ func TestExampleCaddyfile(t *testing.T) {
 	_, port, _ := net.SplitHostPort(s.address)
 	c := s.startFile(s.write("Caddyfile.example", strings.ReplaceAll(string(example), "8429", port))).client(0, clientKey(1))
 	c.wantStatuses("200 200 200", "/")
-	c.wantStatuses("200 410", "/", c.get("/").booked().due())
+	if out, _, err := x429("get", "--pay", "0.004", "--max-time", "5", s.address); out != "Your turn!\n" {
+		t.Errorf("paying got %q, %v", out, err)
+	}
+	ticket := c.get("/").booked().due()
+	c.wantStatuses("200 410", "/", ticket)
+	s.awaitLog("ticket_spent")
+	if log := s.Output(); strings.Contains(log, strings.Fields(ticket)[1]) || strings.Contains(log, "X429-Mock-Payment") {
+		t.Errorf("a ticket or payment is in the log: %s", log)
+	}
 	if strings.Contains(s.Output(), "not formatted") {
 		t.Error("the example is not as caddy fmt writes it")
 	}

@@ -52,15 +52,11 @@ func (c *client) open(ctx context.Context) (drain func()) {
 	}
 }
 
-// eventually waits for what follows from a connection's end, which the server
-// learns of in its own time.
+// eventually waits for a status that follows from what the server learns of in
+// its own time, such as a connection's end.
 func (c *client) eventually(status int, path string) {
 	c.Helper()
-	for deadline := time.Now().Add(10 * time.Second); c.get(path).status != status; time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			c.Fatalf("GET %s never got %d", path, status)
-		}
-	}
+	until(c.T, fmt.Sprintf("GET %s gets %d", path, status), func() bool { return c.get(path).status == status })
 }
 
 func TestOneIdentityIsOneBucketHoweverSpelled(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
 
 	_ "github.com/caddyx429/caddy-x429"
+	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
 const asCaddy = "X429_TEST_AS_CADDY"
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	// The tests mostly wait for their turn, so many can share a core.
-	_ = flag.Set("test.parallel", "8")
+	_ = flag.Set("test.parallel", "16")
 	os.Exit(m.Run())
 }
 
@@ -35,26 +36,7 @@ func caddyCommand(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// need skips a test that lacks something, except in CI, where it fails.
-func need(t *testing.T, have bool, what string) {
-	t.Helper()
-	switch {
-	case have:
-	case os.Getenv("CI") == "true":
-		t.Fatal("this test needs " + what)
-	default:
-		t.Skip("this test needs " + what)
-	}
-}
-
-func needProgram(t *testing.T, name, install string) string {
-	t.Helper()
-	path, err := exec.LookPath(name)
-	need(t, err == nil, name+"; install it with: "+install)
-	return path
-}
-
 func needManyAddresses(t *testing.T) {
 	t.Helper()
-	need(t, runtime.GOOS == "linux", "all of 127.0.0.0/8 on loopback, as on Linux")
+	rig.Need(t, runtime.GOOS == "linux", "all of 127.0.0.0/8 on loopback, as on Linux")
 }

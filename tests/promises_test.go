@@ -177,8 +177,12 @@ func TestPromise6LosingStateNeverAdmitsAReplay(t *testing.T) {
 		used, unused := c.get("/").booked(), c.get("/").booked()
 		c.get("/", used.due()).served()
 
-		s.crash()
-		s.start(config)
+		if s.redis != nil {
+			s.redis.CLI("flushall")
+		} else {
+			s.crash()
+			s.start(config)
+		}
 		c.get("/", used.due()).want(410, "ticket_spent")
 		c.get("/", unused.due()).want(410, "ticket_spent")
 		s.wantArrivals(2)

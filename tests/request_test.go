@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyx429/caddy-x429/tests/internal/rig"
+	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
 // A client sends requests from one address, with some headers of its own.
@@ -122,9 +122,13 @@ type answer struct {
 	at     time.Time
 
 	body struct {
-		Issuer            string
-		Ticket            json.RawMessage
-		Reserved          bool
+		Issuer   string
+		Ticket   json.RawMessage
+		Reserved bool
+		Upgrades []struct {
+			Class string
+			X402  json.RawMessage
+		}
 		RetryAfterSeconds int
 		Limit             string
 		Violated          []string `json:"violated-policies"`
@@ -208,6 +212,7 @@ func (a *answer) due() string {
 }
 
 // obey sleeps for Retry-After.
-func (a *answer) obey() {
-	time.Sleep(time.Until(a.at.Add(time.Duration(a.number("Retry-After")) * time.Second)))
-}
+func (a *answer) obey() { a.sleep(time.Duration(a.number("Retry-After")) * time.Second) }
+
+// sleep returns once d has passed since the answer came.
+func (a *answer) sleep(d time.Duration) { time.Sleep(time.Until(a.at.Add(d))) }

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyx429/caddy-x429/tests/internal/rig"
+	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
 // A server is a Caddy process in front of an upstream that records arrivals.
@@ -29,6 +29,7 @@ type server struct {
 	admin   string
 	env     []string
 	global  string // lines for the global options block
+	redis   *rig.Redis
 }
 
 func newServer(t *testing.T) *server {
@@ -143,6 +144,15 @@ func (s *server) awaitLog(text string) {
 	}
 }
 
+func until(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("a minute passed before " + what)
+		}
+	}
+}
+
 // An upstream answers as a request's query tells it to, and records what
 // reaches it.
 type upstream struct {
@@ -217,4 +227,21 @@ func eachStore(t *testing.T, test func(s *server)) {
 		t.Parallel()
 		test(newServer(t))
 	})
+	t.Run("redis", func(t *testing.T) {
+		t.Parallel()
+		redis := rig.NewRedis(t.TempDir()).Start(t)
+		s := newServer(t).onRedis(redis.URL(), "on_error deny", "timeout 10s")
+		s.redis = redis
+		test(s)
+	})
+}
+
+// sharedKey signs for every server on Redis.
+const sharedKey = "ed25519:c2hhcmVkIGJ5IGFsbCBub2RlcyBpbiB0aGUgdGVzdHM"
+
+// onRedis has the server use the store at url, with the given options.
+func (s *server) onRedis(url string, options ...string) *server {
+	s.env = append(s.env, "SHARED_KEY="+sharedKey, "REDIS_URL="+url)
+	s.global = "x429 {\n key shared {env.SHARED_KEY}\n store redis {env.REDIS_URL} {\n" + strings.Join(options, "\n") + "\n}\n}"
+	return s
 }

@@ -9,11 +9,12 @@ import (
 
 // arrangements put a limit for /export, INNER, beside one for all, OUTER.
 var arrangements = map[string]string{
-	"side by side":    "x429 /export INNER\nx429 OUTER",
-	"in a route":      "route {\n x429 OUTER\n x429 /export INNER\n}",
-	"nested":          "encode gzip\nx429 OUTER\nhandle /export {\n x429 INNER\n}\nhandle {\n}",
-	"behind a prefix": "x429 OUTER\nhandle_path /export* {\n x429 / INNER\n}",
-	"split by auth":   "x429 OUTER\nhandle /export {\n basic_auth {\n ann " + passwordHash + "\n }\n x429 INNER\n}",
+	"side by side":      "x429 /export INNER\nx429 OUTER",
+	"in a route":        "route {\n x429 OUTER\n x429 /export INNER\n}",
+	"nested":            "encode gzip\nx429 OUTER\nhandle /export {\n x429 INNER\n}\nhandle {\n}",
+	"behind a prefix":   "x429 OUTER\nhandle_path /export* {\n x429 / INNER\n}",
+	"in sibling routes": "route {\n x429 OUTER\n}\nroute {\n x429 /export INNER\n}",
+	"split by auth":     "x429 OUTER\nhandle /export {\n basic_auth {\n ann " + passwordHash + "\n }\n x429 INNER\n}",
 }
 
 func eachArrangement(t *testing.T, outer, inner string, test func(s *server, c *client, split bool)) {
@@ -79,4 +80,22 @@ func TestRefusalAfterTheUpstreamRefundsNothing(t *testing.T) {
 		}`)
 	s.client(0).wantStatuses("502 429 429 429 429", "/a?status=500")
 	s.wantArrivals(3)
+}
+
+func TestHoldAtALaterDirectiveStillCountsAtTheEarlier(t *testing.T) {
+	s := serve(t, "x429 1/2s\nrequest_header Between yes\nhandle /export {\n x429 1/5s\n}")
+	s.get("/export").served()
+	s.get("/export").booked().obey()
+	s.get("/export").served()
+	s.get("/other").limited()
+}
+
+func TestTicketFromAnotherDirectiveIsStillForItsOwnPath(t *testing.T) {
+	s := serve(t, "x429 /a 1/1m {\n issuer https://api.example.com\n}\nx429 /b 1/1m")
+	s.get("/a").served()
+	s.get("/b", s.get("/a").presented()).want(403, "ticket_wrong_resource")
+	s.get("/b").served()
+	if got := s.get("/b").limited().body.Issuer; got != "https://api.example.com" {
+		t.Errorf("the site's discovery and its tickets disagree: %s", got)
+	}
 }

@@ -13,8 +13,11 @@ const (
 	WrongResource    Code = "ticket_wrong_resource"
 	WrongBinding     Code = "ticket_wrong_binding"
 	Expired          Code = "ticket_expired"
+	PaymentInvalid   Code = "payment_invalid"
 	TooEarly         Code = "ticket_too_early"
 	Spent            Code = "ticket_spent"
+	SoldOut          Code = "upgrade_sold_out"
+	PaymentRequired  Code = "payment_required"
 	RateLimited      Code = "rate_limited"
 	NotInPlan        Code = "not_in_plan"
 	Unavailable      Code = "unavailable"
@@ -27,7 +30,9 @@ func (c Code) Status() int {
 		return http.StatusBadRequest
 	case Expired, Spent:
 		return http.StatusGone
-	case TooEarly, RateLimited:
+	case PaymentInvalid, PaymentRequired:
+		return http.StatusPaymentRequired
+	case TooEarly, SoldOut, RateLimited:
 		return http.StatusTooManyRequests
 	case Unavailable:
 		return http.StatusServiceUnavailable
@@ -39,10 +44,10 @@ func (c Code) Status() int {
 // Retryable reports whether the request may succeed if sent again: later, or
 // without its ticket.
 func (c Code) Retryable() bool {
-	return c.Status() != http.StatusBadRequest && c.Status() != http.StatusForbidden
+	return c.Status() >= http.StatusGone
 }
 
-// A Rejection is the error for a ticket that cannot be accepted.
+// A Rejection is the error for a ticket or payment that cannot be accepted.
 type Rejection struct {
 	Code    Code
 	Message string // a sentence for the client; it quotes nothing that it sent

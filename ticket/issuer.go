@@ -97,7 +97,7 @@ func (is *Issuer) recall(header string) *Signed {
 	if len(header) > MaxEncodedSize {
 		return nil
 	}
-	raw, err := decodeBase64(header)
+	raw, err := DecodeBase64(header)
 	if s := is.byJSON[maphash.Bytes(is.seed, raw)%remembered].Load(); err == nil && s != nil && string(s.json) == string(raw) {
 		return s
 	}

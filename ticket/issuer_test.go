@@ -75,7 +75,7 @@ func TestEveryTicketIssuedCanBePresented(t *testing.T) {
 				for i := range charges {
 					terms.Charges = append(terms.Charges, Charge{LimitID{byte(i)}, [16]byte{byte(i)}, math.MaxInt64 >> 23})
 				}
-				ticket, err := NewIssuer(issuer.keys[0]).Verify(issuer.Issue(strings.Repeat("t", 38), noon, noon, terms).Encode())
+				ticket, err := NewIssuer(issuer.keys[0]).Verify(issuer.Issue(strings.Repeat("t", 48), noon, noon, terms).Encode())
 				if err == nil {
 					err = ticket.Check(terms)
 				}

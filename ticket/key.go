@@ -117,12 +117,31 @@ func parsePrivateKey(text []byte) (ed25519.PrivateKey, error) {
 // FormatPublicKey returns key as the discovery document lists it.
 func FormatPublicKey(key ed25519.PublicKey) string { return encodeEd25519(key) }
 
+// ParsePublicKey reverses FormatPublicKey.
+func ParsePublicKey(s string) (ed25519.PublicKey, bool) {
+	if key, ok := decodeEd25519(s, ed25519.PublicKeySize); ok {
+		return key, true
+	}
+	return nil, false
+}
+
+// Signature signs message, in the form that a "sig" member takes.
+func Signature(key ed25519.PrivateKey, message []byte) string {
+	return encodeEd25519(ed25519.Sign(key, message))
+}
+
+// VerifySignature reports whether sig is the Signature of message by key.
+func VerifySignature(key ed25519.PublicKey, message []byte, sig string) bool {
+	raw, ok := decodeEd25519(sig, ed25519.SignatureSize)
+	return ok && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, message, raw)
+}
+
 func encodeEd25519(raw []byte) string {
 	return ed25519Prefix + base64.RawURLEncoding.EncodeToString(raw)
 }
 
 func decodeEd25519(s string, size int) ([]byte, bool) {
 	text, ok := strings.CutPrefix(s, ed25519Prefix)
-	raw, err := decodeBase64(text)
+	raw, err := DecodeBase64(text)
 	return raw, ok && err == nil && len(raw) == size
 }

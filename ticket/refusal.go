@@ -21,6 +21,30 @@ type Refusal struct {
 
 	Ticket   *Signed // nil if there is no offer
 	Reserved bool    // whether a place stands behind the ticket
+	Upgrades []Upgrade
+}
+
+// An Upgrade offers an earlier turn at a price.
+type Upgrade struct {
+	Class       string
+	NotBeforeMs int64 // from the issue of the ticket
+
+	Amount, Asset, Rail string
+
+	// Terms, if not nil, is JSON for a member named after the rail.
+	Terms []byte
+}
+
+func (u *Upgrade) appendJSON(b []byte) []byte {
+	b = appendMember(b, `{"class":`, u.Class)
+	b = strconv.AppendInt(append(b, `,"notBeforeMs":`...), u.NotBeforeMs, 10)
+	b = appendMember(b, `,"price":{"amount":`, u.Amount)
+	b = appendMember(b, `,"asset":`, u.Asset)
+	b = append(appendMember(b, `,"rail":`, u.Rail), '}')
+	if u.Terms != nil {
+		b = append(append(appendMember(b, ",", u.Rail), ':'), u.Terms...)
+	}
+	return append(b, '}')
 }
 
 // ContentType returns the media type of the body.
@@ -40,7 +64,14 @@ func (r *Refusal) AppendJSON(b []byte) []byte {
 		b = appendMember(b, `,"issuer":`, t.Issuer)
 		b = appendMember(b, `,"resource":`, t.Resource)
 		b = append(append(b, `,"ticket":`...), t.json...)
-		b = append(b, `,"upgrades":[],"redeem":{"method":"same-request","header":"`+HeaderTicket+`"}`...)
+		b = append(b, `,"upgrades":[`...)
+		for i := range r.Upgrades {
+			if i > 0 {
+				b = append(b, ',')
+			}
+			b = r.Upgrades[i].appendJSON(b)
+		}
+		b = append(b, `],"redeem":{"method":"same-request","header":"`+HeaderTicket+`"}`...)
 		b = append(strconv.AppendBool(append(b, `,"reserved":`...), r.Reserved), ',')
 	}
 

@@ -50,7 +50,7 @@ func (t *Terms) equal(u *Terms) bool {
 // within MaxEncodedSize. If not it abridges them, and a client that compares
 // them with its request will not use it.
 func (t *Terms) Fit() bool {
-	const fixed = 560 // names, times, signature, and the longest ID and key ID
+	const fixed = 570 // names, times, signature, and the longest ID and key ID
 	size := fixed + len(t.Issuer) + 2*len(t.Resource) + 2*len(t.ClientKey) + 28*len(t.Charges)
 	return base64.RawURLEncoding.EncodedLen(size) <= MaxEncodedSize
 }
@@ -101,7 +101,7 @@ type listing struct {
 
 // parseNonce returns nil for a nonce that Terms.nonce did not write.
 func parseNonce(nonce string) (listings []listing) {
-	raw, err := decodeBase64(strings.TrimPrefix(nonce, noncePrefix))
+	raw, err := DecodeBase64(strings.TrimPrefix(nonce, noncePrefix))
 	if err != nil || len(raw) < nonceSaltSize {
 		return nil
 	}
@@ -122,16 +122,26 @@ func (s *Signed) Names(is func(LimitID) bool) bool {
 	return slices.ContainsFunc(s.listings, func(l listing) bool { return is(l.limit) })
 }
 
+func spells(got, want string) bool { return got == want || got == abridge(want) }
+
+// CheckResource returns a *Rejection unless the ticket is for resource.
+func (s *Signed) CheckResource(resource string) error {
+	if !spells(s.Resource, resource) {
+		return &Rejection{WrongResource, "The ticket is for another method or path."}
+	}
+	return nil
+}
+
 // Check returns a *Rejection unless the ticket was issued on the given terms.
 // The request may have limits that the ticket does not name, as long as it
 // names one.
 func (s *Signed) Check(terms *Terms) error {
-	spells := func(got, want string) bool { return got == want || got == abridge(want) }
+	if err := s.CheckResource(terms.Resource); err != nil {
+		return err
+	}
 	switch {
 	case !spells(s.Issuer, terms.Issuer):
 		return &Rejection{WrongResource, "The ticket is from another issuer."}
-	case !spells(s.Resource, terms.Resource):
-		return &Rejection{WrongResource, "The ticket is for another method or path."}
 	case s.Bind.Type == BindClientKey && s.Bind.Value != terms.ClientKey:
 		return &Rejection{WrongBinding, "The ticket is bound to another X429-Client-Key."}
 	case s.Bind.Type != BindClientKey && !hmac.Equal([]byte(s.Bind.Value), []byte(callerBinding(s.key, terms.Caller).Value)):

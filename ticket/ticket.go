@@ -26,6 +26,7 @@ const (
 	HeaderError       = "X429-Error"
 	HeaderTicket      = "X429-Ticket"
 	HeaderClientKey   = "X429-Client-Key"
+	HeaderUpgrade     = "X429-Upgrade"
 	HeaderMockPayment = "X429-Mock-Payment"
 )
 
@@ -84,13 +85,12 @@ func (ts Timestamp) Time() time.Time {
 // Sign sets the ticket's KeyID and Sig.
 func (t *Ticket) Sign(key *SigningKey) {
 	t.KeyID = key.ID()
-	t.Sig = encodeEd25519(ed25519.Sign(key.private, t.SignedBytes()))
+	t.Sig = Signature(key.private, t.SignedBytes())
 }
 
 // SignedBy reports whether Sig is the signature of the ticket by key.
 func (t *Ticket) SignedBy(key ed25519.PublicKey) bool {
-	sig, ok := decodeEd25519(t.Sig, ed25519.SignatureSize)
-	return ok && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, t.SignedBytes(), sig)
+	return VerifySignature(key, t.SignedBytes(), t.Sig)
 }
 
 // Encode returns the ticket as a value for HeaderTicket.
@@ -102,7 +102,7 @@ func Decode(header string) (*Ticket, error) {
 	if len(header) > MaxEncodedSize {
 		return nil, &Rejection{Malformed, "The ticket is over 4 KiB."}
 	}
-	raw, err := decodeBase64(header)
+	raw, err := DecodeBase64(header)
 	if err != nil {
 		return nil, &Rejection{Malformed, "The ticket is not base64url."}
 	}
@@ -129,7 +129,7 @@ func Decode(header string) (*Ticket, error) {
 // signature is never read as the same one.
 var strictBase64 = base64.RawURLEncoding.Strict()
 
-// decodeBase64 reads base64url with or without padding.
-func decodeBase64(s string) ([]byte, error) {
+// DecodeBase64 reads base64url with or without padding.
+func DecodeBase64(s string) ([]byte, error) {
 	return strictBase64.DecodeString(strings.TrimRight(s, "="))
 }

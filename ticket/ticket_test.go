@@ -109,7 +109,7 @@ func TestCanonicalFormIsThatOfJCS(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	v, _ := loadVectors(f)
 	add := func(header string) {
-		raw, _ := decodeBase64(header)
+		raw, _ := DecodeBase64(header)
 		f.Add(raw)
 	}
 	for _, c := range v.Valid {

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/caddyx429/caddy-x429/tests/internal/rig"
+	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
 func sharedLimit(perSecond int) []setup {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyx429/caddy-x429/tests/internal/rig"
+	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
 // A setup is one way to configure Caddy.

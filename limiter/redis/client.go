@@ -1,0 +1,235 @@
+// Package redis is a limiter.Store that processes share through Redis or Valkey.
+//
+// Each decision is one atomic script call, on the server's clock. All keys have
+// one hash tag, so in a cluster they live on one shard.
+package redis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/caddyx429/caddy-x429/limiter"
+)
+
+const (
+	// After this many failures in a row, requests stop waiting for the server.
+	failuresUntilDown = 3
+
+	probeInterval = 250 * time.Millisecond
+	probeTimeout  = time.Second
+
+	fallbackMaxKeys = 2_000_000
+)
+
+// An Event is a change that an operator should hear of.
+type Event int
+
+// The events.
+const (
+	Up       Event = iota + 1
+	Down           // comes with a cause
+	MayEvict       // the server is set to evict keys when it is full
+)
+
+// A Client is the connection to one server or cluster, and this node's state
+// about it. It outlives any one configuration.
+type Client struct {
+	url, prefix string
+	report      func(Event, error)
+
+	// conn is nil while the server is down, or has not been reached yet.
+	conn     atomic.Pointer[connection]
+	failures atomic.Int32
+	failed   chan error // asks for the connection to be given up
+
+	started time.Time
+	offset  atomic.Int64     // the server's clock less the time since started; zero if unknown
+	clock   func() time.Time // if set, it stands in for the server's
+
+	local    *limiter.Memory
+	leases   leases
+	refusals refusals
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	opening sync.Once
+	workers sync.WaitGroup
+}
+
+type connection struct{ valkey.Client }
+
+// CheckURL returns an error, which never quotes it, unless NewClient can use rawURL.
+func CheckURL(rawURL string) error {
+	_, err := parseURL(rawURL)
+	return err
+}
+
+func parseURL(rawURL string) (valkey.ClientOption, error) {
+	option, err := valkey.ParseURL(rawURL)
+	if err != nil {
+		return option, errors.New("the Redis URL is invalid; write one like redis://user:password@host:6379/0, with rediss:// for TLS, and any special characters in the password percent-encoded")
+	}
+	u, _ := url.Parse(rawURL)
+	option.Sentinel.Username, option.Sentinel.Password = u.Query().Get("sentinel_username"), u.Query().Get("sentinel_password")
+	option.Sentinel.TLSConfig = option.TLSConfig
+	if option.Dialer.Timeout == 0 {
+		option.Dialer.Timeout = 2 * probeTimeout
+	}
+	option.Sentinel.Dialer = option.Dialer
+	option.DisableCache, option.DisableRetry = true, true
+	option.AlwaysPipelining = true // else a call that times out costs the connection
+	option.PipelineMultiplex = -1  // one connection, which batches best
+	return option, nil
+}
+
+// NewClient returns a client for a URL that has passed CheckURL. It does not
+// connect before Open. report is called once for each change.
+func NewClient(rawURL, prefix string, report func(Event, error)) *Client {
+	c := &Client{
+		url: rawURL, prefix: "{" + prefix + "}" + formatVersion + ":", report: report,
+		failed: make(chan error, 1), started: time.Now(), local: limiter.NewMemory(time.Now(), fallbackMaxKeys),
+	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	return c
+}
+
+// Open starts connecting, and waits a moment for the first attempt. From then on
+// the client looks after its connection by itself.
+func (c *Client) Open() {
+	c.opening.Do(func() {
+		tried := make(chan struct{})
+		go c.maintain(sync.OnceFunc(func() { close(tried) })) // a dial cannot be interrupted, so Close does not wait for it
+		c.workers.Go(func() { c.local.SweepUntil(c.ctx) })
+		c.workers.Go(c.renewLeases)
+		select {
+		case <-tried:
+		case <-time.After(probeTimeout):
+		}
+	})
+}
+
+// Close disconnects. Later calls fail as in an outage.
+func (c *Client) Close() {
+	c.stop()
+	c.workers.Wait()
+}
+
+// maintain connects, waits for the connection to fail, and starts over. A new
+// connection also finds the new master after a failover.
+func (c *Client) maintain(tried func()) {
+	for down := false; c.ctx.Err() == nil; {
+		conn, err := c.connect()
+		if err == nil {
+			c.failures.Store(0)
+			select {
+			case <-c.failed: // from the last connection
+			default:
+			}
+			c.conn.Store(conn)
+			c.report(Up, nil)
+			down = false
+			tried()
+			select {
+			case err = <-c.failed:
+			case <-c.ctx.Done():
+			}
+			c.conn.Store(nil)
+			go conn.Close() // it waits for calls under way
+		}
+		if !down && c.ctx.Err() == nil {
+			c.report(Down, err)
+		}
+		down = true
+		tried()
+		select {
+		case <-time.After(probeInterval):
+		case <-c.ctx.Done():
+		}
+	}
+}
+
+// connect returns a connection on which the script has run, and written.
+func (c *Client) connect() (*connection, error) {
+	option, err := parseURL(c.url)
+	if err != nil {
+		return nil, err
+	}
+	client, err := valkey.NewClient(option)
+	if err != nil {
+		return nil, err
+	}
+	conn := &connection{client}
+	ctx, cancel := context.WithTimeout(c.ctx, probeTimeout)
+	defer cancel()
+
+	c.offset.Store(0)
+	probe := limiter.Charge{Bucket: limiter.NewKey("probe"), Cost: 1, Rate: limiter.Rate{Count: limiter.MaxCount, Window: time.Second}}
+	if _, err := c.exec(ctx, conn, &call{op: opDecide, req: &limiter.Request{Charges: []limiter.Charge{probe}, Ticketless: true}}); err != nil {
+		go conn.Close()
+		return nil, err
+	}
+	info, _ := client.Do(ctx, client.B().Info().Section("memory").Build()).ToString()
+	if info != "" && !strings.Contains(info, "maxmemory_policy:noeviction") && !strings.Contains(info, "maxmemory:0\r") {
+		c.report(MayEvict, nil)
+	}
+	return conn, nil
+}
+
+// run makes a call within the timeout. Any error is limiter.ErrUnreachable.
+func (c *Client) run(ctx context.Context, timeout time.Duration, call *call) (answer, error) {
+	conn := c.conn.Load()
+	if conn == nil {
+		return answer{}, limiter.ErrUnreachable
+	}
+	// If a client's hanging up ended the wait, nobody would learn what was charged.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	defer cancel()
+	a, err := c.exec(ctx, conn, call)
+	if err == nil && a.outcome == needOwner {
+		call.owner = string(a.more)
+		a, err = c.exec(ctx, conn, call)
+	}
+	if err == nil {
+		c.failures.Store(0)
+		return a, nil
+	}
+	if c.conn.Load() == conn && c.failures.Add(1) >= failuresUntilDown {
+		select {
+		case c.failed <- err:
+		default:
+		}
+	}
+	return answer{}, fmt.Errorf("%w: %w", limiter.ErrUnreachable, err)
+}
+
+func (c *Client) exec(ctx context.Context, conn *connection, call *call) (answer, error) {
+	var clock, deadline limiter.Instant
+	sent := time.Since(c.started).Microseconds()
+	if until, _ := ctx.Deadline(); c.clock != nil {
+		clock = limiter.Instant(c.clock().UnixMicro())
+	} else if offset := c.offset.Load(); offset != 0 && call.op == opDecide {
+		deadline = limiter.Instant(offset + until.Sub(c.started).Microseconds())
+	}
+	keys, args := call.encode(c.prefix, clock, deadline)
+	raw, err := script.Exec(ctx, conn.Client, keys, args).AsBytes()
+	if err != nil {
+		return answer{}, err
+	}
+	a, err := decodeAnswer(raw)
+	if err != nil {
+		return answer{}, err
+	}
+	c.offset.Store(int64(a.now) - (sent+time.Since(c.started).Microseconds())/2)
+	if a.outcome == tooLate {
+		return answer{}, errors.New("the server ran the script too late")
+	}
+	return a, nil
+}

@@ -1,0 +1,135 @@
+package x429
+
+import (
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/payment"
+	"github.com/caddyx429/caddy-x429/ticket"
+)
+
+// maxQuoteDelay is the longest that a 402 is kept back until its upgrade can be
+// bought. Stock x402 clients pay the moment that they get one.
+const maxQuoteDelay = 5 * time.Second
+
+// listUpgrades puts the upgrades of the stage's handlers on sale.
+func (s *stage) listUpgrades() {
+	for _, h := range s.handlers {
+		for _, u := range h.Upgrades {
+			lane := u.lane
+			for i, r := range s.rules[:s.enforced] {
+				if slices.ContainsFunc(u.skips, func(skipped *rule) bool { return skipped.id == r.id }) {
+					lane.Skips = lane.Skips.With(i)
+				}
+			}
+			taken := slices.ContainsFunc(s.upgrades, func(other *Upgrade) bool { return other.Class == u.Class })
+			if lane.Skips != 0 && !taken && len(s.upgrades) < maxUpgrades {
+				s.upgrades, s.req.Upgrades = append(s.upgrades, u), append(s.req.Upgrades, lane)
+			}
+		}
+	}
+}
+
+func (s *stage) sale(r *http.Request, u *Upgrade, t *ticket.Signed) payment.Sale {
+	return payment.Sale{Class: u.Class, Price: u.Price, Ticket: &t.Ticket, URL: origin(r) + s.visit.url.EscapedPath()}
+}
+
+// offeredUpgrades returns the upgrades that would get the request in with t.
+func (s *stage) offeredUpgrades(r *http.Request, t *ticket.Signed) (offered []ticket.Upgrade) {
+	for i, u := range s.upgrades {
+		if s.decision.Upgrades.Has(i) {
+			terms, _ := u.rail.Terms(s.sale(r, u, t))
+			offered = append(offered, ticket.Upgrade{
+				Class: u.Class, NotBeforeMs: u.lane.Wait.Milliseconds(), Terms: terms,
+				Amount: u.Price.Amount.String(), Asset: u.Price.Asset, Rail: u.rail.Name(),
+			})
+		}
+	}
+	return offered
+}
+
+// wantsToBuy reports whether the request has a payment, or asks for a price, that
+// could be of use. A ticket that has expired, or is due and reserved, has none.
+func (s *stage) wantsToBuy(now time.Time) bool {
+	t := s.req.Ticket
+	return t != nil && s.visit.purchase != nil && !now.After(t.NotAfter) && (!t.ID.Reserved || now.Before(t.NotBefore))
+}
+
+// buy decides a request that wants to. An error may be a *ticket.Rejection.
+func (s *stage) buy(r *http.Request) (limiter.Decision, error) {
+	purchase := s.visit.purchase
+	class := purchase.Get(ticket.HeaderUpgrade)
+	err := payment.Invalid("No such upgrade is for sale here.")
+	for i, u := range s.upgrades {
+		proofs := purchase[u.rail.Header()]
+		switch {
+		case class != "" && class != u.Class:
+		case len(proofs) > 1 || len(proofs) == 1 && len(proofs[0]) > payment.MaxProofSize:
+			s.buying, err = u, payment.Invalid("A payment comes in one header of at most 8 KiB.")
+		case len(proofs) == 1:
+			accepted, refusal := u.rail.Accept(proofs[0], s.sale(r, u, s.presented))
+			if refusal == nil {
+				return s.collect(r, i, accepted)
+			}
+			if s.buying == nil {
+				s.buying, err = u, refusal
+			}
+		case class != "" && len(purchase) == 1:
+			return s.quote(r, i)
+		}
+	}
+	s.demand(r)
+	return limiter.Decision{}, err
+}
+
+func (s *stage) collect(r *http.Request, i int, p payment.Payment) (limiter.Decision, error) {
+	s.buying, s.req.Payment = s.upgrades[i], &limiter.Payment{Upgrade: s.req.Upgrades[i]}
+	d, header, err := p.Collect(r.Context(), s.visit.app.store, &s.req)
+	maps.Copy(s.Header(), header)
+	if _, refused := errors.AsType[*ticket.Rejection](err); refused || d.Outcome == limiter.Replayed {
+		s.demand(r)
+	}
+	return d, err
+}
+
+// quote answers a request for the price of the i'th upgrade with a 402, if paying
+// would get it in and nothing else would.
+func (s *stage) quote(r *http.Request, i int) (limiter.Decision, error) {
+	store, lane := s.visit.app.store, s.req.Upgrades[i]
+	payable := s.req.Ticket.Issued().Add(lane.Wait + time.Millisecond)
+	if time.Until(payable) <= maxQuoteDelay {
+		lane.Wait = 0
+	}
+	peek := s.req
+	peek.Payment, peek.Peek = &limiter.Payment{Upgrade: lane}, true
+	d, err := store.Decide(r.Context(), time.Now(), &peek)
+	switch {
+	case err != nil || d.Outcome != limiter.Admitted:
+		return d, err
+	case !d.Paid:
+		return store.Decide(r.Context(), time.Now(), &s.req)
+	}
+	select {
+	case <-time.After(time.Until(payable)):
+	case <-r.Context().Done():
+	}
+	s.buying = s.upgrades[i]
+	s.demand(r)
+	price := s.buying.Price
+	return limiter.Decision{}, &ticket.Rejection{
+		Code:    ticket.PaymentRequired,
+		Message: "Send the ticket again with a payment of " + price.Amount.String() + " " + price.Asset + " on the " + s.buying.rail.Name() + " rail.",
+	}
+}
+
+// demand sets the headers with which the rail's clients expect a 402.
+func (s *stage) demand(r *http.Request) {
+	if u := s.buying; u != nil {
+		_, header := u.rail.Terms(s.sale(r, u, s.presented))
+		maps.Copy(s.Header(), header)
+	}
+}
