@@ -40,7 +40,8 @@ func (tx *transaction) decide() (Decision, bool) {
 		return tx.admit(tx.now, nil, heir)
 	}
 	at, longest, violated := tx.refusal()
-	if at-tx.now <= micros(tx.req.Patience) {
+	// A punctual holder may be a fraction of a millisecond early.
+	if t := tx.req.Ticket; at-tx.now <= micros(tx.req.Patience) || t != nil && at <= t.ID.Due {
 		return tx.admit(at, nil, 0)
 	}
 	return tx.refuse(at, longest, violated), true

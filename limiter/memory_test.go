@@ -83,6 +83,15 @@ func TestUnreservedTicketIsAnOrdinaryAttemptOnce(t *testing.T) {
 	s.unbooked(with(ann, ticket), hour)
 }
 
+func TestPunctualHolderIsHeldForWhatNotBeforeRoundsOff(t *testing.T) {
+	s, ann := newStory(t), stock("ann", charge("1/1h"))
+	s.sleep(300 * time.Microsecond)
+	s.admitted(ann)
+	ticket := s.unbooked(ann, hour)
+	s.now = ticket.Ticket.NotBefore
+	s.held(with(ann, ticket), 300*time.Microsecond)
+}
+
 func TestKeylessCallerHasOneTicketAtATime(t *testing.T) {
 	s, ann := newStory(t), stock("ann", charge("1/90s"))
 	s.admitted(ann)

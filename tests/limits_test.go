@@ -281,7 +281,7 @@ func TestDryRun(t *testing.T) {
 		if got := c.get("/").limited().body.Violated; fmt.Sprint(got) != "[real]" {
 			s.Errorf("the refusal names %v", got)
 		}
-		s.awaitLog(`would have refused a request","limit":"trial"`)
+		s.awaitLog(`at most every ten seconds","limit":"trial"`)
 
 		s.reload(strings.Replace(fmt.Sprintf(config, ""), "3/1h", "9/1h", 1))
 		s.get("/").limited().wantHeaders("RateLimit-Limit: 1; window=3600")

@@ -274,7 +274,7 @@ local function decide(booking)
 		if free > at then at, longest = free, i end
 	end
 	if enforced > 1 then at = earliest(at, 0) end
-	if at - now <= patience then return admit(at, nil, 0) end
+	if at - now <= patience or presented and at <= presented.due then return admit(at, nil, 0) end
 	return refuse(at, longest, violated)
 end
 
