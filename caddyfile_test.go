@@ -3,22 +3,25 @@ package x429
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
 )
 
-func adapt(caddyfile string) ([]byte, error) {
-	config, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(caddyfile), nil)
+func adapt(text string) ([]byte, error) {
+	config, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(text), nil)
 	return config, err
 }
 
 func TestEveryOptionHasItsJSONForm(t *testing.T) {
-	caddyfile, err := os.ReadFile("testdata/every_option.caddyfile")
+	file, err := os.ReadFile("testdata/every_option.caddyfile")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,8 +34,8 @@ func TestEveryOptionHasItsJSONForm(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, text := range map[string]string{
-		"as it is":       string(caddyfile),
-		"CRLF and a BOM": "\ufeff" + strings.ReplaceAll(string(caddyfile), "\n", "\r\n\r\n"),
+		"as it is":       string(file),
+		"CRLF and a BOM": "\ufeff" + strings.ReplaceAll(string(file), "\n", "\r\n\r\n"),
 	} {
 		if got, err := adapt(text); err != nil || !bytes.Equal(got, want.Bytes()) {
 			t.Errorf("%s: got %s, %v", name, got, err)
@@ -46,9 +49,11 @@ func TestSlipsNameTheLineAndAValidForm(t *testing.T) {
 	site := func(lines string) string { return ":80 {;" + lines + ";}" }
 	handler := func(lines string) string { return site("x429 1/s {;" + lines + ";}") }
 	limit := func(lines string) string { return handler("limit a 1/s {;" + lines + ";}") }
+	upgrade := func(lines string) string { return handler("!upgrade now {;" + lines + ";}") }
+	const price, capacity, rail = "price 1 USDC;", "capacity 1/s;", "rail mock {;trust client;};"
 	global := func(lines string) string { return "{;x429 {;" + lines + ";};}" }
 
-	for caddyfile, want := range map[string]string{
+	for text, want := range map[string]string{
 		site("!x429"):                         "x429 100/1m",
 		site("!x429 100"):                     "like 100/1m",
 		site("!x429 100 per minute"):          "x429 [<matcher>] [<rate>]",
@@ -98,6 +103,21 @@ func TestSlipsNameTheLineAndAValidForm(t *testing.T) {
 		site("x429 {;limit a 1/s;};x429 {;!concurrency a 1;}"):         "defined in two ways",
 		site("x429 {;limit a 1/s;};x429 {;!limit a 1/s {;dry_run;};}"): "defined in two ways",
 
+		upgrade(capacity + rail):                         "like price 0.004 USDC",
+		upgrade(price + rail):                            "like capacity 50/1m",
+		upgrade(price + capacity):                        "like rail mock",
+		upgrade(price + capacity + rail + "skips other"): "not a limit of this handler",
+		handler("limit b 1/s;!upgrade now {;" + price + capacity + rail + "}"): "which of the handler's limits it skips",
+		handler("upgrade now {;!price $1 USDC;}"):                              "like 0.004",
+		handler("upgrade now {;!rail mock;}"):                                  "trust client",
+		handler("upgrade now {;!rail cash;}"):                                  "this Caddy has mock and x402",
+		handler("upgrade now {;!rail x402 {;network eip155:8453;};}"):          "like facilitator https://",
+		handler("!handle_errors some"):                                         "handle_errors browsers",
+		limit("!cost {header.K}000"):                                           "no other text",
+		global("!store redis"):                                                 "like store redis {env.REDIS_URL}",
+		global("!store redis localhost:6379"):                                  "like redis://",
+		global("store redis redis://a {;!on_error panic;}"):                    "on_error local",
+
 		"{;!x429 100/1m;}":                                   "a rate goes into a site",
 		global("!key signing.pem"):                           "key <kid> <file or {env.NAME}>",
 		global("key a a.pem;!key a b.pem"):                   "a kid of its own",
@@ -108,11 +128,33 @@ func TestSlipsNameTheLineAndAValidForm(t *testing.T) {
 		global("!store disk"):                                "as in store memory",
 		global("store memory {;!max_keys many;}"):            "whole number",
 	} {
-		line := 1 + strings.Count(caddyfile[:strings.Index(caddyfile, "!")], ";")
-		_, err := adapt(strings.NewReplacer(";", "\n", "!", "").Replace(caddyfile))
+		line := 1 + strings.Count(text[:strings.Index(text, "!")], ";")
+		_, err := adapt(strings.NewReplacer(";", "\n", "!", "").Replace(text))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), seed) ||
 			!strings.Contains(err.Error(), fmt.Sprintf("at Caddyfile:%d", line)) {
-			t.Errorf("%s\n got: %v\nwant: %q at line %d", caddyfile, err, want, line)
+			t.Errorf("%s\n got: %v\nwant: %q at line %d", text, err, want, line)
 		}
 	}
+}
+
+// Whatever the directive's parser accepts is valid as JSON too.
+func FuzzDirective(f *testing.F) {
+	file, err := os.ReadFile("testdata/every_option.caddyfile")
+	if err != nil {
+		f.Fatal(err)
+	}
+	_, directive, _ := strings.Cut(string(file), "x429 /api/*")
+	f.Add(directive[:strings.LastIndex(directive, "}")])
+	f.Add(" 100/1m")
+	f.Fuzz(func(t *testing.T, directive string) {
+		tokens, err := caddyfile.Tokenize([]byte("x429"+directive), "Caddyfile")
+		parsed, loaded := new(Handler), new(Handler)
+		if err != nil || !utf8.ValidString(directive) || parsed.parse(caddyfile.NewDispenser(tokens), new(adaptation)) != nil {
+			return
+		}
+		config, err := json.Marshal(parsed)
+		if err := errors.Join(err, json.Unmarshal(config, loaded), loaded.compile(), loaded.compileWhole()); err != nil {
+			t.Errorf("%s: %v", config, err)
+		}
+	})
 }

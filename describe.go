@@ -82,11 +82,11 @@ func (l *layout) describeRule(r *rule) discovery.Limit {
 var pathParameter = regexp.MustCompile(`\{[^{}]*\}`)
 
 // trace returns the names of the limits that an OpenAPI operation may meet, with
-// a number or a word for its path parameters.
+// a number, a word or a UUID for its path parameters.
 func (l *layout) trace(method, path string) map[string]bool {
 	met := map[string]bool{}
 	for _, server := range l.servers {
-		for _, sample := range []string{"1", "x"} {
+		for _, sample := range []string{"1", "x", "123e4567-e89b-42d3-a456-426614174000"} {
 			r := &http.Request{Method: method, URL: &url.URL{Path: pathParameter.ReplaceAllString(path, sample)}}
 			t := tracer{repl: caddy.NewReplacer().WithoutFile(), server: server, met: met}
 			t.r = caddyhttp.PrepareRequest(r, t.repl, nil, nil)

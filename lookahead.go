@@ -8,6 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/encode"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
 )
 
@@ -58,13 +59,26 @@ func leadsToLimits(route caddyhttp.Route) bool {
 // follow calls meet for each x429 handler that r will reach, with r as it will
 // be then, until meet returns false.
 func (a lookahead) follow(r *http.Request, meet func(*Handler) bool) {
+	a.explore(scout{r: r, meet: meet})
+}
+
+// mayMeet reports whether r may reach a handler that is accepts, whatever stands
+// before it.
+func (a lookahead) mayMeet(r *http.Request, is func(*Handler) bool) (found bool) {
+	a.explore(scout{r: r, bold: true, meet: func(h *Handler) bool {
+		found = is(h)
+		return !found
+	}})
+	return found
+}
+
+func (a lookahead) explore(s scout) {
 	if len(a) == 0 {
 		return
 	}
+	r := s.r
 	method, target, url := r.Method, r.RequestURI, *r.URL
-	s := scout{r: r, meet: meet}
-	s.routes(caddyhttp.RouteList(a))
-	if s.rewrote {
+	if s.routes(caddyhttp.RouteList(a)); s.rewrote {
 		r.Method, r.RequestURI, *r.URL = method, target, url
 	}
 }
@@ -76,6 +90,7 @@ type scout struct {
 	meet    func(*Handler) bool
 	groups  []string // those that have had their one match
 	rewrote bool
+	bold    bool // it goes on past handlers that may or may not pass the request on
 }
 
 func (s *scout) routes(routes caddyhttp.RouteList) bool {
@@ -117,9 +132,13 @@ func (s *scout) handler(handler caddyhttp.MiddlewareHandler) bool {
 		s.rewrote = true
 		return true
 	case *headers.Handler:
-		return h.Request == nil
+		return h.Request == nil || s.bold
 	case *Discovery, *encode.Encode:
 		return true
+	case *caddyhttp.StaticResponse:
+		return false
+	case *reverseproxy.Handler:
+		return s.bold && h.HandleResponse != nil // as forward_auth has
 	}
-	return false
+	return s.bold
 }

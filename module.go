@@ -49,8 +49,8 @@ type App struct {
 	// purchaseHeaders are those that ask for or pay for an upgrade.
 	purchaseHeaders []string
 
-	proxyLog, noAddressLog once
-	storeLog               rate.Sometimes
+	proxyLog, noAddressLog, unsoldLog once
+	storeLog                          rate.Sometimes
 
 	// ready finishes what has to wait until the whole config is loaded, and is
 	// really to run. The http app may start first, so handlers call it too.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -85,6 +86,11 @@ func (s *stage) limitName() string {
 		return s.handlers[0].rules[0].name
 	}
 	return s.rules[s.decision.Budget.Charge].name
+}
+
+// reportLatency notes how long the store took, if it was asked at the given time.
+func (s *stage) reportLatency(asked time.Time) {
+	s.rules[0].metrics.store.Observe(time.Since(asked).Seconds())
 }
 
 // reportAdmission counts and notes that the stage let the request in.

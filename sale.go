@@ -16,13 +16,21 @@ import (
 // bought. Stock x402 clients pay the moment that they get one.
 const maxQuoteDelay = 5 * time.Second
 
-// listUpgrades puts the upgrades of the stage's handlers on sale.
-func (s *stage) listUpgrades() {
+// listUpgrades puts the upgrades of the stage's handlers on sale, unless a later
+// stage could refuse the request once it has paid.
+func (s *stage) listUpgrades(r *http.Request) {
 	for _, h := range s.handlers {
+		if len(h.Upgrades) > 0 && s.handlers[0].ahead.mayMeet(r, func(later *Handler) bool { return !s.visit.covers(later) }) {
+			if app := s.visit.app; app.unsoldLog.first() {
+				app.logger.Warn("an upgrade is not for sale where another x429 decides later, behind authentication or the like; " +
+					"put the limits side by side, or the upgrade on the last; this is logged once")
+			}
+			return
+		}
 		for _, u := range h.Upgrades {
 			lane := u.lane
-			for i, r := range s.rules[:s.enforced] {
-				if slices.ContainsFunc(u.skips, func(skipped *rule) bool { return skipped.id == r.id }) {
+			for i, applies := range s.rules[:s.enforced] {
+				if slices.ContainsFunc(u.skips, func(skipped *rule) bool { return skipped.id == applies.id }) {
 					lane.Skips = lane.Skips.With(i)
 				}
 			}

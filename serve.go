@@ -61,9 +61,6 @@ func (s *stage) serve(r *http.Request, next caddyhttp.Handler) error {
 // redate charges the stage anew after a later one has held the request, since a
 // limit counts a request when it goes on. It returns nil if there is room.
 func (s *stage) redate(r *http.Request) *ticket.Refusal {
-	if s.decision.Paid {
-		return nil
-	}
 	s.settle(func(*rule, int64) int64 { return 0 })
 	s.open, s.settled, s.presented, s.req.Ticket, s.req.Payment, s.req.Patience = false, nil, nil, nil, nil, 0
 

@@ -144,12 +144,12 @@ func (s *stage) ask(r *http.Request, now time.Time) (limiter.Decision, error) {
 	// better get a place that it can claim without one.
 	s.req.Keyed = s.visit.clientKey != "" && s.terms(r).Fit()
 	s.req.Patience = s.patience(now)
-	s.listUpgrades()
+	s.listUpgrades(r)
 	if s.wantsToBuy(now) {
 		return s.buy(r)
 	}
 	d, err := s.visit.app.store.Decide(r.Context(), now, &s.req)
-	s.rules[0].metrics.store.Observe(time.Since(now).Seconds())
+	s.reportLatency(now)
 	return d, err
 }
 

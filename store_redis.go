@@ -108,14 +108,18 @@ func (s *RedisStore) Cleanup() error {
 
 // Store implements StoreModule.
 func (s *RedisStore) Store() limiter.Store {
-	return s.client.Store(cmp.Or(time.Duration(s.Timeout), 100*time.Millisecond), fallbacks[s.OnError])
+	return s.client.Store(s.timeout(), fallbacks[s.OnError])
+}
+
+func (s *RedisStore) timeout() time.Duration {
+	return cmp.Or(time.Duration(s.Timeout), 100*time.Millisecond)
 }
 
 // Shared implements StoreModule.
 func (*RedisStore) Shared() bool { return true }
 
 // Open implements StoreModule.
-func (s *RedisStore) Open() { s.client.Open() }
+func (s *RedisStore) Open() { s.client.Open(s.timeout()) }
 
 type pooledRedis struct{ *redis.Client }
 

@@ -130,6 +130,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := exchange{transport: t, req: req, clientKey: t.clientKey}
 	if own := req.Header[ticket.HeaderClientKey]; own != nil {
 		x.clientKey = own
+	} else if req.Method == http.MethodHead {
+		x.clientKey = nil // its ticket would be in a body that never comes
 	}
 	if req.Body != nil && req.Body != http.NoBody && req.GetBody == nil {
 		x.recording = record(req.Body, cmp.Or(t.MaxBuffer, defaultMaxBuffer))

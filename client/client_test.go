@@ -150,6 +150,10 @@ func TestAttempts(t *testing.T) {
 			},
 			policy: policy("1"), want: "0s, 500ms ticket payment, 10s ticket", spent: "0",
 		},
+		"pays once, though the upstream throttles too": {
+			replies: func(s *script, offer http.HandlerFunc) replies { return replies{offer, s.offer(""), offer} },
+			policy:  policy("1"), want: "0s, 500ms ticket payment, 10.5s ticket, 20.5s ticket", spent: "0.004",
+		},
 		"over budget": {
 			replies: func(_ *script, offer http.HandlerFunc) replies { return replies{offer} },
 			policy:  policy("0.0039"), want: "0s, 10s ticket", spent: "0",
@@ -252,6 +256,16 @@ func TestContext(t *testing.T) {
 	})
 }
 
+func TestPaymentOutageDoesNotCostTheFreeTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, down := newScript(), reply(503, "X429-Error: unavailable", "Retry-After: 1")
+		s.replies = []http.HandlerFunc{s.offer(ticket.RateLimited), down, down}
+		if err := s.get(t.Context(), &Transport{Pay: policy("1"), MaxAttempts: 4}, nil); err != nil || !strings.HasPrefix(s.log[3], "10s ticket") {
+			t.Errorf("got %v, %v", s.log, err)
+		}
+	})
+}
+
 func TestBodyIsSentAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stream := func() io.Reader { return io.MultiReader(strings.NewReader("bo"), strings.NewReader("dy")) }
@@ -304,3 +318,21 @@ func FuzzOfferAndDiscovery(f *testing.F) {
 type roundTripper func(*http.Request) *httptest.ResponseRecorder
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r).Result(), nil }
+
+type instant struct{ resp *http.Response }
+
+func (i instant) RoundTrip(*http.Request) (*http.Response, error) { return i.resp, nil }
+
+// BenchmarkUnthrottled is all that the client adds to a request that gets in.
+func BenchmarkUnthrottled(b *testing.B) {
+	transport := &Transport{Base: instant{&http.Response{StatusCode: 200, Body: http.NoBody}}}
+	req, _ := http.NewRequest("POST", origin, strings.NewReader("{}"))
+	req.Header = http.Header{"Authorization": {"Bearer key"}, "Content-Type": {"application/json"}, "Accept": {"*/*"}, "User-Agent": {"bench"}}
+	for b.Loop() {
+		resp, err := transport.RoundTrip(req)
+		if err != nil {
+			b.Fatal(err)
+		}
+		resp.Body.Close()
+	}
+}

@@ -47,15 +47,17 @@ func (x *exchange) run() (*http.Response, error) {
 	defer x.abandonPurchase()
 	for {
 		resp, err := x.send()
+		if err != nil || resp.Header.Get(ticket.HeaderError) == "" {
+			x.closePurchase()
+		}
 		if err != nil || !x.refused(resp) {
-			x.closePurchase(resp)
 			return resp, err
 		}
 		r := readRefusal(resp)
 		giveUp := func(reason Reason) (*http.Response, error) {
 			return nil, &Error{reason, x.attempts, r.retryAfter, r.status, r.header, r.body}
 		}
-		if x.attempts >= cmp.Or(x.transport.MaxAttempts, defaultMaxAttempts) {
+		if x.attempts >= x.maxAttempts() {
 			return giveUp(TooManyAttempts)
 		}
 		if x.recording != nil && !x.recording.replayable() {
@@ -73,6 +75,8 @@ func (x *exchange) run() (*http.Response, error) {
 		}
 	}
 }
+
+func (x *exchange) maxAttempts() int { return cmp.Or(x.transport.MaxAttempts, defaultMaxAttempts) }
 
 func (x *exchange) send() (resp *http.Response, err error) {
 	req := withHeader(x.req)
@@ -146,7 +150,13 @@ func (x *exchange) plan(r *refusal) (time.Time, error) {
 		x.declined = true
 		return x.due, nil
 	case r.code == ticket.Unavailable:
-		return x.backOff(r), nil // with the same ticket and payment, which may have settled
+		// The same payment goes again, since it may have settled, but not at the
+		// price of the free turn.
+		next, lastAttempt := x.backOff(r), x.attempts+1 == x.maxAttempts()
+		if x.purchase != nil && x.due.After(r.received) && (lastAttempt || next.After(x.due)) {
+			return x.due, nil
+		}
+		return next, nil
 	case r.status != http.StatusTooManyRequests:
 		x.abandonPurchase()
 		x.offer = nil

@@ -5,12 +5,10 @@ import (
 	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/caddyx429/caddy-x429/payment"
-	"github.com/caddyx429/caddy-x429/ticket"
 )
 
 // A Policy says when to pay. Its limits are zero until set, and then nothing is
@@ -152,10 +150,11 @@ func (x *exchange) abandonPurchase() {
 	}
 }
 
-// closePurchase counts the payment as spent, unless resp, which may be nil, shows
-// that the request was not let in.
-func (x *exchange) closePurchase(resp *http.Response) {
-	if x.purchase != nil && (resp == nil || resp.Header.Get(ticket.HeaderError) == "") {
-		x.purchase = nil
+// closePurchase counts the payment, if any, as spent, and its ticket with it: the
+// request got past the limiter, or may have. If something behind that throttles
+// it too, it does not pay again.
+func (x *exchange) closePurchase() {
+	if x.purchase != nil {
+		x.purchase, x.offer, x.declined = nil, nil, true
 	}
 }

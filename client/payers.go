@@ -44,9 +44,10 @@ func (X402Payer) Rail() string { return x402.Name }
 
 // Pay implements Payer.
 func (p X402Payer) Pay(ctx context.Context, order Order) (Proof, error) {
-	if !x402.Asks(order.Terms, order.Price, p.Token) {
+	terms := x402.Vet(order.Terms, order.Price, p.Token)
+	if terms == nil {
 		return Proof{}, nil
 	}
-	signature, err := p.Sign(ctx, order.Terms)
+	signature, err := p.Sign(ctx, terms)
 	return Proof{Header: x402.HeaderSignature, Value: signature, Bearer: true}, err
 }

@@ -2,7 +2,9 @@ package limiter
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -83,5 +85,68 @@ func BenchmarkHeapPerKey(b *testing.B) {
 		}
 		b.ReportMetric((heap()-before)/float64(store.Len()), "bytes/key")
 		runtime.KeepAlive(store)
+	}
+}
+
+func BenchmarkParallel(b *testing.B) {
+	store := NewMemory(start, 2_000_000)
+	var workers atomic.Int64
+	b.RunParallel(func(pb *testing.PB) {
+		worker, req := workers.Add(1), stock("ann", charge("1000000000/1m"))
+		buckets := make([]Key, 16)
+		for i := range buckets {
+			buckets[i] = key(worker, i)
+		}
+		for i := 0; pb.Next(); i++ {
+			req.Charges[0].Bucket = buckets[i%len(buckets)]
+			if d, _ := store.Decide(b.Context(), start, req); d.Outcome != Admitted {
+				b.Error(d)
+			}
+		}
+	})
+}
+
+// BenchmarkStall reports the slowest decision while a chore goes through a
+// million keys.
+func BenchmarkStall(b *testing.B) {
+	const keys = 1_000_000
+	for name, chore := range map[string]func(m *Memory) error{
+		"sweep": func(m *Memory) error {
+			for m.Len() > 1000 {
+				m.Sweep(start.Add(hour))
+				time.Sleep(time.Millisecond)
+			}
+			return nil
+		},
+		"save": func(m *Memory) error { return StateFile(filepath.Join(b.TempDir(), "state")).Save(m, start) },
+		"survey": func(m *Memory) error {
+			_, err := m.Survey(b.Context(), start, []Key{key()})
+			return err
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			var worst time.Duration
+			for b.Loop() {
+				store, req := NewMemory(start, 2*keys), stock("ann", charge("1000000/1m"))
+				for i := range keys {
+					req.Charges[0].Bucket = key(i)
+					_, _ = store.Decide(b.Context(), start, req)
+				}
+				runtime.GC()
+				done := make(chan error, 1)
+				go func() { done <- chore(store) }()
+				for i := 0; i == 0 || len(done) == 0; i++ {
+					req.Charges[0].Bucket = key(i % 500)
+					began := time.Now()
+					_, _ = store.Decide(b.Context(), start, req)
+					worst = max(worst, time.Since(began))
+					runtime.Gosched()
+				}
+				if err := <-done; err != nil {
+					b.Fatal(err)
+				}
+			}
+			b.ReportMetric(worst.Seconds()*1000, "stall-ms")
+		})
 	}
 }

@@ -15,7 +15,8 @@ type Inspector interface {
 	// Usage describes the bucket of c, and changes nothing.
 	Usage(ctx context.Context, now time.Time, c Charge) (Usage, error)
 
-	// Reset empties the bucket of c. Tickets for it stay good.
+	// Reset empties the bucket of c, of its places too. Their holders get in if
+	// there is room when they come.
 	Reset(ctx context.Context, now time.Time, c Charge) error
 }
 

@@ -29,3 +29,19 @@ func TestParseRateNamesTheCauseAndAValidForm(t *testing.T) {
 		}
 	}
 }
+
+func FuzzParseRate(f *testing.F) {
+	for _, text := range []string{"100/1m", "5000/day", "20/1h30.5m", "1/0.0015s", "1/M"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		rate, err := ParseRate(text)
+		if err != nil {
+			return
+		}
+		again, err := ParseRate(rate.String())
+		if err != nil || again != rate || rate.Count < 0 || rate.Count > MaxCount || rate.Window < MinWindow || rate.Window > MaxWindow {
+			t.Errorf("%q is %v, and that is %v, %v", text, rate, again, err)
+		}
+	})
+}

@@ -50,7 +50,10 @@ func (f StateFile) Load(m *Memory, now time.Time) (tickets bool, err error) {
 // Save writes the counts of a running store, at a pace that stalls no request.
 // If it fails, the last file saved stays as it is.
 func (f StateFile) Save(m *Memory, now time.Time) error {
-	return f.write(m, now, string(f), func() { time.Sleep(time.Millisecond) })
+	if err := f.write(m, now, string(f), func() { time.Sleep(time.Millisecond) }); err != nil {
+		return err
+	}
+	return remove(f.final()) // left by a process that stopped after this one started
 }
 
 // Close closes m and writes all of its state.
@@ -59,7 +62,11 @@ func (f StateFile) Close(m *Memory, now time.Time) error {
 	if err := f.write(m, now, f.final(), func() {}); err != nil {
 		return err
 	}
-	if err := os.Remove(string(f)); !errors.Is(err, fs.ErrNotExist) {
+	return remove(string(f))
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

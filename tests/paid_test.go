@@ -142,3 +142,10 @@ func TestNothingIsForSaleUnlessConfigured(t *testing.T) {
 		t.Errorf("got %s", a.raw)
 	}
 }
+
+func TestNothingIsSoldAheadOfALimitThatCouldStillRefuse(t *testing.T) {
+	s := serve(t, selling("limit api 1/1m", "capacity 9/1h", "wait 0s")+"\nrequest_header Between yes\nhandle /later {\n x429 1/1h\n}")
+	s.get("/later").served()
+	s.get("/later", s.get("/later").wantUpgrades(0).paid()...).want(402, "payment_invalid")
+	s.get("/", s.get("/").wantUpgrades(1).paid()...).served()
+}

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -212,12 +213,18 @@ func (s *server) wantArrivals(n int) {
 // requests longer than others, for which a fifth of the window is allowed.
 func (s *server) wantWithinLimit(count int, window time.Duration) {
 	s.Helper()
-	arrivals := s.arrivals()
-	for i := count; i < len(arrivals); i++ {
-		if span := arrivals[i].at.Sub(arrivals[i-count].at); span < window*4/5 {
-			s.Fatalf("%d requests reached the upstream within %v, at a limit of %d per %v", count+1, span, count, window)
-		}
+	if span := shortestSpan(s.arrivals(), count+1); span < window*4/5 {
+		s.Fatalf("%d requests reached the upstream within %v, at a limit of %d per %v", count+1, span, count, window)
 	}
+}
+
+// shortestSpan returns the least time in which n of the arrivals came.
+func shortestSpan(arrivals []arrival, n int) time.Duration {
+	shortest := time.Duration(math.MaxInt64)
+	for i := n - 1; i < len(arrivals); i++ {
+		shortest = min(shortest, arrivals[i].at.Sub(arrivals[i-n+1].at))
+	}
+	return shortest
 }
 
 // eachStore runs a test on a server with each kind of store.

@@ -65,6 +65,9 @@ func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) 
 	t.Sign(key)
 
 	s := newSigned(&t, key)
+	if !terms.Fit() {
+		return s // its terms are too large to keep
+	}
 	s.terms = *terms
 	s.terms.Charges = slices.Clone(terms.Charges)
 	slot.Store(s)

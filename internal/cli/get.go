@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,11 +22,11 @@ import (
 )
 
 type get struct {
-	method, data, user, output string
-	headers                    []string
-	include, silent, location  bool
-	maxTime                    float64
-	attempts                   int
+	method, user, output      string
+	headers, data             []string
+	include, silent, location bool
+	maxTime                   float64
+	attempts                  int
 
 	keyFile, pay, asset string
 	minWait             time.Duration
@@ -46,7 +47,7 @@ stderr. The exit status is 1 if it gives up or the final status is 400 or more.`
 	f := cmd.Flags()
 	f.StringVarP(&g.method, "request", "X", "", "the `method`; GET by default, or POST with --data")
 	f.StringArrayVarP(&g.headers, "header", "H", nil, "a header, as `'Name: value'`")
-	f.StringVarP(&g.data, "data", "d", "", "the `body`: text, @file, or @- for stdin")
+	f.StringArrayVarP(&g.data, "data", "d", nil, "the `body`: text, @file, or @- for stdin; several are joined with &")
 	f.StringVarP(&g.user, "user", "u", "", "`user:password` for basic authentication")
 	f.StringVarP(&g.output, "output", "o", "", "write the body to this `file`")
 	f.BoolVarP(&g.include, "include", "i", false, "show the status and headers, on stderr")
@@ -107,17 +108,18 @@ func (g *get) request(ctx context.Context, url string) (*http.Request, error) {
 	if !strings.Contains(url, "://") {
 		url = "http://" + url
 	}
-	method, body := http.MethodGet, []byte(nil)
-	if g.data != "" {
-		method, body = http.MethodPost, []byte(g.data)
-	}
-	if path, ok := strings.CutPrefix(g.data, "@"); ok {
-		var err error
-		if body, err = readInput(path); err != nil {
-			return nil, err
+	method, parts := http.MethodGet, slices.Clone(g.data)
+	for i, part := range parts {
+		method = http.MethodPost
+		if path, ok := strings.CutPrefix(part, "@"); ok {
+			content, err := readInput(path)
+			if err != nil {
+				return nil, err
+			}
+			parts[i] = string(content)
 		}
 	}
-	req, err := http.NewRequestWithContext(ctx, cmp.Or(g.method, method), url, strings.NewReader(string(body)))
+	req, err := http.NewRequestWithContext(ctx, cmp.Or(g.method, method), url, strings.NewReader(strings.Join(parts, "&")))
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +134,7 @@ func (g *get) request(ctx context.Context, url string) (*http.Request, error) {
 			req.Header.Add(name, value)
 		}
 	}
-	if g.data != "" && req.Header.Get("Content-Type") == "" {
+	if g.data != nil && req.Header.Get("Content-Type") == "" {
 		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	}
 	if user, password, _ := strings.Cut(g.user, ":"); g.user != "" {

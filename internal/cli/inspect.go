@@ -49,7 +49,7 @@ server knows whether it has been used.`,
 
 func (in *inspect) run(cmd *cobra.Command, arg string) error {
 	input := []byte(arg)
-	if _, err := os.Stat(arg); err == nil || arg == "-" {
+	if _, err := os.Stat(arg); err == nil || arg == "-" || strings.ContainsAny(arg, "./") && !strings.Contains(arg, "{") {
 		if input, err = readInput(arg); err != nil {
 			return err
 		}

@@ -48,6 +48,14 @@ func Client(n int) *http.Client {
 	}
 }
 
+// HTTP2Client is like Client, but speaks HTTP/2 without TLS.
+func HTTP2Client(n int) *http.Client {
+	client, protocols := Client(n), new(http.Protocols)
+	protocols.SetUnencryptedHTTP2(true)
+	client.Transport.(*http.Transport).Protocols = protocols
+	return client
+}
+
 // A Process is a running server.
 type Process struct {
 	cmd    *exec.Cmd
@@ -112,9 +120,6 @@ func (p *Process) Await(text string, timeout time.Duration) error {
 	}
 	return nil
 }
-
-// PID returns the ID of the process.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Signal sends sig, unless the process has exited.
 func (p *Process) Signal(sig os.Signal) { _ = p.cmd.Process.Signal(sig) }

@@ -23,8 +23,9 @@ const (
 	// After this many failures in a row, requests stop waiting for the server.
 	failuresUntilDown = 3
 
-	probeInterval = 250 * time.Millisecond
-	probeTimeout  = time.Second
+	probeInterval    = 250 * time.Millisecond
+	maxProbeInterval = 8 * time.Second
+	probeTimeout     = time.Second
 
 	fallbackMaxKeys = 2_000_000
 )
@@ -49,6 +50,8 @@ type Client struct {
 	conn     atomic.Pointer[connection]
 	failures atomic.Int32
 	failed   chan error // asks for the connection to be given up
+
+	latestTimeout atomic.Int64 // of the store opened last
 
 	started time.Time
 	offset  atomic.Int64     // the server's clock less the time since started; zero if unknown
@@ -80,6 +83,9 @@ func parseURL(rawURL string) (valkey.ClientOption, error) {
 	u, _ := url.Parse(rawURL)
 	option.Sentinel.Username, option.Sentinel.Password = u.Query().Get("sentinel_username"), u.Query().Get("sentinel_password")
 	option.Sentinel.TLSConfig = option.TLSConfig
+	if option.TLSConfig != nil && (u.Query().Has("master_set") || u.Query().Has("addr")) {
+		option.TLSConfig.ServerName = "" // each server answers to its own name
+	}
 	if option.Dialer.Timeout == 0 {
 		option.Dialer.Timeout = 2 * probeTimeout
 	}
@@ -102,8 +108,10 @@ func NewClient(rawURL, prefix string, report func(Event, error)) *Client {
 }
 
 // Open starts connecting, and waits a moment for the first attempt. From then on
-// the client looks after its connection by itself.
-func (c *Client) Open() {
+// the client looks after its connection by itself, and counts a server that takes
+// longer than timeout as down.
+func (c *Client) Open(timeout time.Duration) {
+	c.latestTimeout.Store(int64(timeout))
 	c.opening.Do(func() {
 		tried := make(chan struct{})
 		go c.maintain(sync.OnceFunc(func() { close(tried) })) // a dial cannot be interrupted, so Close does not wait for it
@@ -125,7 +133,7 @@ func (c *Client) Close() {
 // maintain connects, waits for the connection to fail, and starts over. A new
 // connection also finds the new master after a failover.
 func (c *Client) maintain(tried func()) {
-	for down := false; c.ctx.Err() == nil; {
+	for down, pause := false, probeInterval; c.ctx.Err() == nil; {
 		conn, err := c.connect()
 		if err == nil {
 			c.failures.Store(0)
@@ -137,12 +145,18 @@ func (c *Client) maintain(tried func()) {
 			c.report(Up, nil)
 			down = false
 			tried()
+			connected := time.Now()
 			select {
 			case err = <-c.failed:
 			case <-c.ctx.Done():
 			}
 			c.conn.Store(nil)
 			go conn.Close() // it waits for calls under way
+
+			// A server that keeps relapsing is tried less often.
+			if pause = min(2*pause, maxProbeInterval); time.Since(connected) > maxProbeInterval {
+				pause = probeInterval
+			}
 		}
 		if !down && c.ctx.Err() == nil {
 			c.report(Down, err)
@@ -150,13 +164,13 @@ func (c *Client) maintain(tried func()) {
 		down = true
 		tried()
 		select {
-		case <-time.After(probeInterval):
+		case <-time.After(pause):
 		case <-c.ctx.Done():
 		}
 	}
 }
 
-// connect returns a connection on which the script has run, and written.
+// connect returns a connection to a server that is fit for use.
 func (c *Client) connect() (*connection, error) {
 	option, err := parseURL(c.url)
 	if err != nil {
@@ -167,21 +181,42 @@ func (c *Client) connect() (*connection, error) {
 		return nil, err
 	}
 	conn := &connection{client}
-	ctx, cancel := context.WithTimeout(c.ctx, probeTimeout)
-	defer cancel()
-
-	c.offset.Store(0)
-	probe := limiter.Charge{Bucket: limiter.NewKey("probe"), Cost: 1, Rate: limiter.Rate{Count: limiter.MaxCount, Window: time.Second}}
-	if _, err := c.exec(ctx, conn, &call{op: opDecide, req: &limiter.Request{Charges: []limiter.Charge{probe}, Ticketless: true}}); err != nil {
+	if err := c.probe(conn); err != nil {
 		go conn.Close()
 		return nil, err
 	}
-	info, _ := client.Do(ctx, client.B().Info().Section("memory").Build()).ToString()
-	if info != "" && !strings.Contains(info, "maxmemory_policy:noeviction") && !strings.Contains(info, "maxmemory:0\r") {
-		c.report(MayEvict, nil)
-	}
 	return conn, nil
 }
+
+// probe checks that the script can run, write, and answer as fast as requests need.
+func (c *Client) probe(conn *connection) error {
+	ctx, cancel := context.WithTimeout(c.ctx, probeTimeout+3*c.timeout())
+	defer cancel()
+	info, err := conn.Do(ctx, conn.B().Info().Section("memory").Build()).ToString()
+	if _, refused := valkey.IsValkeyErr(err); refused {
+		return fmt.Errorf("x429 needs the INFO command, to notice restarts and failovers: %w", err)
+	}
+
+	c.offset.Store(0)
+	charge := limiter.Charge{Bucket: limiter.NewKey("probe"), Cost: 1, Rate: limiter.Rate{Count: limiter.MaxCount, Window: time.Second}}
+	var took time.Duration
+	for i := 0; i < 2 && err == nil; i++ { // the first loads the script
+		began := time.Now()
+		_, err = c.exec(ctx, conn, &call{op: opDecide, req: &limiter.Request{Charges: []limiter.Charge{charge}, Ticketless: true}})
+		took = time.Since(began)
+	}
+	switch {
+	case err != nil:
+		return err
+	case took > c.timeout():
+		return fmt.Errorf("the server took %v to answer, and the timeout is %v", took.Round(time.Millisecond), c.timeout())
+	case !strings.Contains(info, "maxmemory_policy:noeviction") && !strings.Contains(info, "maxmemory:0\r"):
+		c.report(MayEvict, nil)
+	}
+	return nil
+}
+
+func (c *Client) timeout() time.Duration { return time.Duration(c.latestTimeout.Load()) }
 
 // run makes a call within the timeout. Any error is limiter.ErrUnreachable.
 func (c *Client) run(ctx context.Context, timeout time.Duration, call *call) (answer, error) {

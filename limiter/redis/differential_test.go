@@ -192,6 +192,7 @@ func TestScriptAgreesWithTheMemoryStore(t *testing.T) {
 			w := &twins{T: t, rng: rand.New(rand.NewPCG(seed, 429)), now: time.Date(2027, 1, 2, 12, 0, 0, 0, time.UTC), seen: seen}
 			client := NewClient(server.URL(), fmt.Sprint("seed", seed), func(Event, error) {})
 			client.clock = func() time.Time { return w.now }
+			client.latestTimeout.Store(int64(time.Minute))
 			conn, err := client.connect()
 			if err != nil {
 				t.Fatal(err)

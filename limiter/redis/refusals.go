@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyx429/caddy-x429/limiter"
@@ -22,7 +23,13 @@ var floodSeed = maphash.MakeSeed()
 
 // refusals remembers the latest refusal of each flooding caller. Callers that
 // share a slot only cost the server more calls.
-type refusals [4096]refusal
+type refusals struct {
+	slots [4096]refusal
+
+	// A refusal is repeated only while these stand still.
+	resets atomic.Uint32
+	amends [4096]atomic.Uint32 // by caller
+}
 
 type refusal struct {
 	mu       sync.Mutex
@@ -41,8 +48,8 @@ type flood struct {
 	keyed   bool
 }
 
-func (r *refusals) slot(req *limiter.Request) *refusal {
-	return &r[maphash.Comparable(floodSeed, [2]limiter.Key{req.Caller, req.Charges[0].Bucket})%uint64(len(r))]
+func (r *refusals) amendsBy(caller limiter.Key) *atomic.Uint32 {
+	return &r.amends[maphash.Comparable(floodSeed, caller)%uint64(len(r.amends))]
 }
 
 func (r *refusals) of(req *limiter.Request) flood {
@@ -50,14 +57,15 @@ func (r *refusals) of(req *limiter.Request) flood {
 		return flood{}
 	}
 	facts := append(make([]byte, 0, 256), req.Caller[:]...)
-	facts = binary.AppendVarint(facts, bits(req.Keyed, req.Ticketless)|int64(len(req.Upgrades))<<2)
+	facts = numbers(facts).add(bits(req.Keyed, req.Ticketless), int64(len(req.Upgrades)), int64(r.resets.Load()), int64(r.amendsBy(req.Caller).Load()))
 	if req.Ticket != nil {
 		facts = binary.AppendUvarint(facts, req.Ticket.ID.Serial)
 	}
 	for _, c := range req.Charges {
 		facts = numbers(append(facts, c.Bucket[:]...)).add(c.Count, int64(c.Window), c.Cost)
 	}
-	return flood{r.slot(req), maphash.Bytes(floodSeed, facts), req.Keyed && req.Ticket == nil}
+	request := maphash.Bytes(floodSeed, facts)
+	return flood{&r.slots[request%uint64(len(r.slots))], request, req.Keyed && req.Ticket == nil}
 }
 
 // recall returns the refusal to repeat, if there is one.
@@ -113,16 +121,6 @@ func (f flood) note(now time.Time, d limiter.Decision) {
 }
 
 // forget is for when req may have freed room.
-func (r *refusals) forget(req *limiter.Request) { r.slot(req).forget() }
+func (r *refusals) forget(req *limiter.Request) { r.amendsBy(req.Caller).Add(1) }
 
-func (r *refusals) forgetAll() {
-	for i := range r {
-		r[i].forget()
-	}
-}
-
-func (r *refusal) forget() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.until = time.Time{}
-}
+func (r *refusals) forgetAll() { r.resets.Add(1) }

@@ -26,6 +26,9 @@ const (
 	// sent again.
 	recoveryWindow = time.Hour
 
+	// timeToReturn is what a client needs to come back after a 503.
+	timeToReturn = 2 * time.Second
+
 	// settlementPatience is how long a settlement is followed, whether or not
 	// its request still waits.
 	settlementPatience = 2 * time.Minute
@@ -114,14 +117,14 @@ func (o *offered) Collect(ctx context.Context, store limiter.Store, req *limiter
 		return limiter.Decision{}, nil, payment.Invalid("Too many payments have failed. Wait a minute, or use the free ticket.")
 	}
 	defer func() {
-		if _, refused := errors.AsType[*ticket.Rejection](err); !refused {
+		if _, refused := errors.AsType[*ticket.Rejection](err); !refused && ctx.Err() == nil { // hanging up is no excuse
 			forgive()
 		}
 	}()
 
 	// A payment that was sent may have settled, and would then fail to verify.
 	if !sent && !settled {
-		if err := o.verify(ctx); err != nil {
+		if err := o.verify(ctx, o.deadline(req.Ticket, req.Ticket.NotBefore)); err != nil {
 			return limiter.Decision{}, nil, err
 		}
 	}
@@ -131,7 +134,7 @@ func (o *offered) Collect(ctx context.Context, store limiter.Store, req *limiter
 
 	s := settlement{Success: true}
 	if !settled {
-		s, err = o.settle(ctx, l, sent)
+		s, err = o.settle(ctx, o.deadline(req.Ticket, req.Ticket.NotAfter.Add(-timeToReturn)), l, sent)
 	}
 	if err == nil {
 		s.Network, s.Payer = o.payload.Accepted.Network, o.payload.Payload.Authorization.From
@@ -146,11 +149,26 @@ func (o *offered) Collect(ctx context.Context, store limiter.Store, req *limiter
 	return limiter.Decision{}, header, errors.Join(err, store.Cancel(l.ctx, time.Now(), req, d))
 }
 
-func (o *offered) verify(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, o.rail.config.Timeout)
+// deadline returns how long to wait for the facilitator. The holder of a reserved
+// ticket waits no longer than until latest, so that it can still take its free turn.
+func (o *offered) deadline(t *limiter.Ticket, latest time.Time) time.Time {
+	deadline := time.Now().Add(o.rail.config.Timeout)
+	if latest.Before(t.NotBefore) {
+		latest = t.NotBefore
+	}
+	if t.ID.Reserved && latest.Before(deadline) {
+		return latest
+	}
+	return deadline
+}
+
+func (o *offered) verify(ctx context.Context, deadline time.Time) error {
+	waiting, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	reason, err := o.rail.facilitator.verify(ctx, &o.payload)
+	reason, err := o.rail.facilitator.verify(waiting, &o.payload)
 	switch {
+	case ctx.Err() != nil:
+		return payment.ErrUnavailable
 	case err != nil:
 		o.rail.outageLog.Do(func() { o.rail.config.Logger.Error("the facilitator cannot verify payments", "error", err.Error()) })
 		return payment.ErrUnavailable
@@ -162,12 +180,12 @@ func (o *offered) verify(ctx context.Context) error {
 
 // settle waits a while for the payment to settle. If the request gives up, the
 // settlement goes on and leaves its outcome in the ledger for a retry to find.
-func (o *offered) settle(ctx context.Context, l *ledger, sentBefore bool) (settlement, error) {
+func (o *offered) settle(ctx context.Context, deadline time.Time, l *ledger, sentBefore bool) (settlement, error) {
 	outcome := o.rail.settling.DoChan(o.fingerprint(), func() (any, error) { return o.follow(l, sentBefore) })
 	select {
 	case result := <-outcome:
 		return result.Val.(settlement), result.Err
-	case <-time.After(o.rail.config.Timeout):
+	case <-time.After(time.Until(deadline)):
 	case <-ctx.Done():
 	}
 	return settlement{}, payment.ErrUnavailable
@@ -175,8 +193,7 @@ func (o *offered) settle(ctx context.Context, l *ledger, sentBefore bool) (settl
 
 // follow sends the payment for settlement, and logs and records what comes of it.
 func (o *offered) follow(l *ledger, sentBefore bool) (settlement, error) {
-	unsend, err := l.charge(l.sent)
-	if err != nil {
+	if _, err := l.charge(l.sent); err != nil {
 		return settlement{}, err
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, settlementPatience)
@@ -204,8 +221,8 @@ func (o *offered) follow(l *ledger, sentBefore bool) (settlement, error) {
 
 	if err == nil && s.Success {
 		_, _ = l.charge(l.settled) // without it, a retry asks the facilitator again
-	} else if unsend != nil && (err == nil || unreached) {
-		unsend()
+	} else if err == nil || unreached && !sentBefore {
+		_ = l.store.Reset(l.ctx, time.Now(), l.sent) // a used nonce is no proof of payment now
 	}
 	if err != nil {
 		err = fmt.Errorf("%w: %w", payment.ErrUnavailable, err)

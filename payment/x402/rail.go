@@ -159,7 +159,7 @@ type Requirements struct {
 	Extra             struct {
 		Name        string `json:"name"`
 		Version     string `json:"version"`
-		PaymentFlow string `json:"paymentFlow"`
+		PaymentFlow string `json:"paymentFlow,omitempty"`
 	} `json:"extra"`
 }
 
@@ -207,15 +207,20 @@ func resourceOf(s payment.Sale) Resource {
 	return Resource{s.URL, "An earlier turn at the rate limit: " + s.Class}
 }
 
-// Asks reports whether terms, the "x402" member of an upgrade, ask for exactly
-// price in USDC, or in the given token if that is not nil. The signature of an
-// offer covers neither, so a payer must check one against the other.
-func Asks(terms json.RawMessage, price payment.Price, token *Token) bool {
+// Vet returns terms, the "x402" member of an upgrade, if they ask for exactly price
+// in USDC, or in the given token if that is not nil. Otherwise it returns nil.
+// The signature of an offer covers neither, so a payer must check one against the
+// other. The terms come back written anew, so a wallet reads just what was checked.
+func Vet(terms json.RawMessage, price payment.Price, token *Token) json.RawMessage {
 	var required Required
 	if json.Unmarshal(terms, &required) != nil || len(required.Accepts) != 1 {
-		return false
+		return nil
 	}
 	asked := required.Accepts[0]
 	want, err := (&Rail{config: Config{Network: asked.Network, Token: token}}).requirements(price)
-	return err == nil && asked.Scheme == want.Scheme && asked.Amount == want.Amount && strings.EqualFold(asked.Asset, want.Asset)
+	if err != nil || asked.Scheme != want.Scheme || asked.Amount != want.Amount || !strings.EqualFold(asked.Asset, want.Asset) {
+		return nil
+	}
+	vetted, _ := json.Marshal(required) // it was decoded just now
+	return vetted
 }

@@ -1,6 +1,7 @@
 package x402
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -37,11 +38,15 @@ func TestPayerCanCheckTheTermsAgainstThePrice(t *testing.T) {
 	other := &Token{Address: payTo, Decimals: 18}
 	inUSDC, _ := newRail(t, nil).Terms(sale)
 	inOther, _ := newRail(t, other).Terms(sale)
-	if !Asks(inUSDC, sale.Price, nil) || !Asks(inOther, sale.Price, other) {
+	if !bytes.Equal(Vet(inUSDC, sale.Price, nil), inUSDC) || !bytes.Equal(Vet(inOther, sale.Price, other), inOther) {
 		t.Errorf("honest terms fail: %s, %s", inUSDC, inOther)
 	}
-	if dearer := strings.Replace(string(inUSDC), `"4000"`, `"4000000"`, 1); Asks([]byte(dearer), sale.Price, nil) || Asks(inOther, sale.Price, nil) {
+	asking := func(amount string) []byte { return bytes.Replace(inUSDC, []byte(`"4000"`), []byte(amount), 1) }
+	if Vet(asking(`"4000000"`), sale.Price, nil) != nil || Vet(inOther, sale.Price, nil) != nil {
 		t.Error("terms for another amount or token pass")
+	}
+	if got := Vet(asking(`"4000000","Amount":"4000"`), sale.Price, nil); bytes.Contains(got, []byte("4000000")) {
+		t.Errorf("a wallet would be shown %s", got)
 	}
 }
 

@@ -1,10 +1,41 @@
 package main
 
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/caddyx429/caddy-x429/internal/rig"
+)
+
 // plenty is a rate that no load here reaches.
 const plenty = "1000000000/1m"
 
+func oneLimit(name, rate, options string) setup {
+	return setup{name: name, directives: "x429 {\n limit api " + rate + " {\n" + options + "\n}\n}"}
+}
+
+// compareWithFloor compares the setups, of which the second is x429, and that
+// one's floor. The floor's costs come first.
+func (b *bench) compareWithFloor(l load, header http.Header, sign bool, setups ...setup) (floor costs, others []costs, err error) {
+	servers, err := b.start(setups...)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := b.startFloor(servers[1], header, sign); err != nil {
+		return nil, nil, err
+	}
+	all, err := b.compare(b.servers, func(s *server) (float64, error) { return b.wrk(s, l) })
+	if err != nil {
+		return nil, nil, err
+	}
+	return all[len(servers)], all, nil
+}
+
 func (b *bench) admit() error {
-	c, err := b.compareUnder(load{},
+	floor, c, err := b.compareWithFloor(load{}, nil, false,
 		noLimiter,
 		setup{name: "x429", directives: "x429 " + plenty},
 		setup{name: "x429, three limits", directives: `x429 {
@@ -21,7 +52,9 @@ func (b *bench) admit() error {
 	if err != nil {
 		return err
 	}
-	b.atMost("x429 / no limiter", c[1].over(c[0]), 1.2)
+	b.atLeast("speed: x429 / no limiter", c[0].over(c[1]), 0.9)
+	b.atMost("CPU: x429 / no limiter", c[1].over(c[0]), 1.2)
+	b.atMost("CPU: x429 / the same bytes", c[1].over(floor), 1.1)
 	b.atMost("three limits - one, µs", c[2].minus(c[1]), 1.5)
 	return nil
 }
@@ -31,28 +64,28 @@ func (b *bench) manyKeys() error {
 		request = function() return wrk.format(nil, nil, {Key = "k" .. math.random(100000)}) end
 		init = function() math.randomseed(os.time()) end`},
 		noLimiter,
-		setup{name: "x429", directives: "x429 {\n limit key 1000/1m {\n by {header.Key}\n }\n}"},
+		oneLimit("x429", "1000/1m", "by {header.Key}"),
 		peerSetup("{header.Key}", 1000, "1m"),
 	)
 	if err != nil {
 		return err
 	}
 	for _, s := range b.servers {
-		resident, err := s.residentMiB()
+		resident, err := s.ResidentMiB()
 		if err != nil {
 			return err
 		}
 		note(s.name+": resident memory, MiB", resident)
 	}
-	b.atLeast("speed over 100,000 keys: x429 / no limiter", c[0].over(c[1]), 0.85)
+	b.atLeast("speed: x429 / no limiter", c[0].over(c[1]), 0.85)
 	if b.peer != "" {
-		b.atLeast("speed over 100,000 keys: x429 / caddy-ratelimit", c[2].over(c[1]), 2)
+		b.atLeast("speed: x429 / caddy-ratelimit", c[2].over(c[1]), 2)
 	}
 	return nil
 }
 
 func (b *bench) flood() error {
-	c, err := b.compareUnder(load{refused: true},
+	floor, c, err := b.compareWithFloor(load{refused: true}, nil, false,
 		noLimiter,
 		setup{name: "x429", directives: "x429 1/1m"},
 		setup{name: "x429_edge", directives: "x429_edge 1/1m"},
@@ -61,9 +94,69 @@ func (b *bench) flood() error {
 	if err != nil {
 		return err
 	}
-	b.atMost("x429_edge / no limiter", c[2].over(c[0]), 1.25)
+	b.atMost("CPU: x429 / the same bytes", c[1].over(floor), 1.1)
+	b.atMost("CPU: x429_edge / no limiter", c[2].over(c[0]), 1.25)
 	if b.peer != "" {
-		b.atLeast("speed of refusing: x429 / caddy-ratelimit", c[3].over(c[1]), 1.2)
+		b.atLeast("speed: x429 / caddy-ratelimit", c[3].over(c[1]), 1.2)
 	}
 	return nil
+}
+
+// issue is a flood with a client key, in which every refusal is a new ticket.
+func (b *bench) issue() error {
+	floor, c, err := b.compareWithFloor(load{refused: true, script: `wrk.headers["X429-Client-Key"] = "bench"`},
+		http.Header{"X429-Client-Key": {"bench"}}, true,
+		noLimiter, setup{name: "x429", directives: "x429 1/1m"})
+	if err == nil {
+		b.atMost("CPU: x429 / the same bytes and a signature", c[1].over(floor), 1.15)
+	}
+	return err
+}
+
+// redeem compares batches of redemptions with batches of plain admissions.
+func (b *bench) redeem() error {
+	const batch = 2000
+	config := "x429 {\n limit api 1/1s {\n by {header.Key}\n }\n ticket_ttl 1m\n}"
+	servers, err := b.start(setup{name: "admitting", directives: config}, setup{name: "redeeming", directives: config})
+	if err != nil {
+		return err
+	}
+	client, round := rig.Client(0), 0
+	c, err := b.compare(servers, func(s *server) (float64, error) {
+		round++
+		headers := make([]http.Header, batch)
+		err := spread(batch, func(i int) error {
+			headers[i] = http.Header{"Key": {fmt.Sprint(round, "-", i)}, "X429-Client-Key": {"bench"}}
+			if s != servers[1] {
+				return nil
+			}
+			ticket, err := ticketFor(client, s.url, headers[i])
+			headers[i].Set("X429-Ticket", ticket)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+		time.Sleep(time.Second)
+		return s.cpuPerRequest(batch, func(i int) error { return served(get(client, s.url, headers[i])) })
+	})
+	if err == nil {
+		b.atMost("redeeming - admitting, µs", c[1].minus(c[0]), 6)
+	}
+	return err
+}
+
+// ticketFor asks until it is refused, and returns the ticket as a header value.
+func ticketFor(client *http.Client, url string, header http.Header) (string, error) {
+	for {
+		a, err := get(client, url, header)
+		if err != nil {
+			return "", err
+		}
+		if a.status != http.StatusOK {
+			var offer struct{ Ticket json.RawMessage }
+			err := json.Unmarshal(a.body, &offer)
+			return base64.RawURLEncoding.EncodeToString(offer.Ticket), err
+		}
+	}
 }

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -11,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyx429/caddy-x429/client"
 	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
@@ -21,39 +20,24 @@ func sharedLimit(perSecond int) []setup {
 	}
 }
 
-// get returns the response with its body read.
-func get(client *http.Client, url string) (status int, header http.Header, err error) {
-	resp, err := client.Get(url)
-	if err != nil {
-		return 0, nil, err
-	}
-	defer resp.Body.Close()
-	_, err = io.Copy(io.Discard, resp.Body)
-	return resp.StatusCode, resp.Header, err
-}
-
 // obedient runs n clients at once, each from its own address, that do nothing
 // but obey Retry-After. It returns the attempts that each needed, which is
 // limit+1 for one that gave up.
 func obedient(s *server, n, limit int) ([]int, error) {
-	attempts, errs := make([]int, n), make([]error, n)
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() {
-			client := rig.Client(1 + i)
-			defer client.CloseIdleConnections()
-			for attempts[i] = 1; attempts[i] <= limit; attempts[i]++ {
-				status, header, err := get(client, s.url)
-				if errs[i] = err; err != nil || status == http.StatusOK {
-					return
-				}
-				wait, _ := strconv.Atoi(header.Get("Retry-After"))
-				time.Sleep(time.Duration(wait) * time.Second)
+	attempts := make([]int, n)
+	return attempts, spreadOver(n, n, func(i int) error {
+		client := rig.Client(1 + i)
+		defer client.CloseIdleConnections()
+		for attempts[i] = 1; attempts[i] <= limit; attempts[i]++ {
+			a, err := get(client, s.url, nil)
+			if err != nil || a.status == http.StatusOK {
+				return err
 			}
-		})
-	}
-	wg.Wait()
-	return attempts, errors.Join(errs...)
+			wait, _ := strconv.Atoi(a.header.Get("Retry-After"))
+			time.Sleep(time.Duration(wait) * time.Second)
+		}
+		return nil
+	})
 }
 
 // crowd is 1,000 clients that arrive at once at a shared 50/s.
@@ -65,12 +49,12 @@ func (b *bench) crowd() error {
 	}
 	var cpu []float64
 	for _, s := range servers {
-		began, before := time.Now(), cpuTime(s.Process)
+		began, before := time.Now(), s.CPUTime()
 		attempts, err := obedient(s, clients, 100)
 		if err != nil {
 			return err
 		}
-		cpu = append(cpu, micros(cpuTime(s.Process)-before)/clients)
+		cpu = append(cpu, micros(s.CPUTime()-before)/clients)
 		total := 0
 		for _, n := range attempts {
 			total += n
@@ -104,7 +88,7 @@ func (b *bench) hammer() error {
 		for range 8 {
 			flood.Go(func() {
 				for !stop.Load() {
-					_, _, _ = get(hammer, s.url) // a dead server fails the clients too
+					_, _ = get(hammer, s.url, nil) // a dead server fails the clients too
 				}
 			})
 		}
@@ -123,4 +107,32 @@ func (b *bench) hammer() error {
 		}
 	}
 	return nil
+}
+
+// batch is 1,000 parallel requests from one Go client, under one API key at 50/s.
+func (b *bench) batch() error {
+	const requests, perSecond = 1000, 50
+	servers, err := b.start(oneLimit("x429", fmt.Sprint(perSecond, "/s"), "by {header.Key}"))
+	if err != nil {
+		return err
+	}
+	var mu sync.Mutex
+	most := 1
+	c := &http.Client{Transport: &client.Transport{Base: rig.Client(0).Transport, OnWait: func(w client.Wait) {
+		mu.Lock()
+		defer mu.Unlock()
+		most = max(most, w.Attempt+1)
+	}}}
+	began := time.Now()
+	if err := spreadOver(requests, requests, func(int) error { return served(get(c, servers[0].url, http.Header{"Key": {"ann"}})) }); err != nil {
+		return err
+	}
+	b.atMost("time / the shortest possible", time.Since(began).Seconds()/(requests/perSecond-1), 1.05)
+	b.atMost("most attempts", float64(most), 2)
+
+	r, err := b.goBench("/client", "Unthrottled", "1")
+	if err == nil {
+		b.atMost("time added to a request that is not throttled, µs", median(r["Unthrottled ns/op"])/1000, 2)
+	}
+	return err
 }

@@ -2,9 +2,7 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -61,6 +59,7 @@ func (b *bench) compare(servers []*server, measure func(*server) (float64, error
 	}
 	for i, s := range servers {
 		note(s.name+": server CPU per request, µs", median(all[i]))
+		b.bars = append(b.bars, bar{b.section, s.name, median(all[i])})
 	}
 	return all, nil
 }
@@ -78,15 +77,15 @@ func (b *bench) compareUnder(l load, setups ...setup) ([]costs, error) {
 func (b *bench) wrk(s *server, l load) (float64, error) {
 	args := []string{"-c", "1", "wrk", "-t1", "-c32", fmt.Sprintf("-d%.0fs", b.length.Seconds()), s.url}
 	if l.script != "" {
-		script := filepath.Join(b.dir, "load.lua")
-		if err := os.WriteFile(script, []byte(l.script), 0o600); err != nil {
+		script, err := b.write("load.lua", l.script)
+		if err != nil {
 			return 0, err
 		}
 		args = append(args, "-s", script)
 	}
-	before := cpuTime(s.Process)
+	before := s.CPUTime()
 	out, err := exec.Command("taskset", args...).CombinedOutput()
-	used := cpuTime(s.Process) - before
+	used := s.CPUTime() - before
 	if err != nil {
 		return 0, fmt.Errorf("running wrk (apt-get install wrk): %w: %s", err, out)
 	}

@@ -1,9 +1,9 @@
 // Bench measures x429 from outside, through real Caddy processes on loopback.
 //
-//	go run ./tests/bench [-run regexp] [-peer path]
+//	go run ./tests/bench [-run regexp] [-peer path] [-chart file]
 //
-// It needs Linux, two cores, taskset and wrk. Figures from different runs do not
-// compare; ratios within one run do.
+// It needs Linux, two cores, taskset, wrk and redis-server, and takes about ten
+// minutes. Figures from different runs do not compare; ratios within one run do.
 package main
 
 import (
@@ -29,7 +29,9 @@ type bench struct {
 	rounds  int
 	length  time.Duration
 	dir     string
+	section string
 	servers []*server
+	bars    []bar
 	missed  int
 }
 
@@ -44,6 +46,16 @@ var sections = []section{
 	{"admit", (*bench).admit},
 	{"keys", (*bench).manyKeys},
 	{"flood", (*bench).flood},
+	{"issue", (*bench).issue},
+	{"redeem", (*bench).redeem},
+	{"client", (*bench).batch},
+	{"x402", (*bench).x402},
+	{"limiter", (*bench).limiter},
+	{"redis", (*bench).redis},
+	{"options", (*bench).options},
+	{"http2", (*bench).http2},
+	{"admin", (*bench).admin},
+	{"commands", (*bench).commands},
 }
 
 func main() {
@@ -57,9 +69,15 @@ func main() {
 	flag.StringVar(&b.peer, "peer", "", "compare with the Caddy at this `path`, built with mholt/caddy-ratelimit")
 	flag.IntVar(&b.rounds, "rounds", 7, "paired runs per CPU figure")
 	flag.DurationVar(&b.length, "length", time.Second, "length of each run, in whole seconds")
+	chart := flag.String("chart", "", "draw the CPU figures into this SVG `file`")
 	flag.Parse()
 	if err := b.run(*only); err != nil {
 		log.Fatal(err)
+	}
+	if *chart != "" {
+		if err := b.drawChart(*chart); err != nil {
+			log.Fatal(err)
+		}
 	}
 }
 
@@ -78,6 +96,7 @@ func (b *bench) run(only string) error {
 			continue
 		}
 		fmt.Printf("\n%s\n", s.name)
+		b.section = s.name
 		err := s.run(b)
 		b.stopServers()
 		if err != nil {

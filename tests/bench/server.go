@@ -5,8 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/caddyx429/caddy-x429/internal/rig"
@@ -75,27 +73,10 @@ func (b *bench) stopServers() {
 	b.servers = nil
 }
 
-// cpuTime returns how long the threads of a process have run.
-func cpuTime(p *rig.Process) (total time.Duration) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
-	for _, path := range threads {
-		stat, _ := os.ReadFile(path)
-		field, _, _ := strings.Cut(string(stat), " ")
-		ns, _ := strconv.ParseInt(field, 10, 64)
-		total += time.Duration(ns)
-	}
-	return total
-}
-
-// residentMiB returns the server's resident memory.
-func (s *server) residentMiB() (float64, error) {
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", s.PID()))
-	if err != nil {
-		return 0, err
-	}
-	var size, resident int
-	_, err = fmt.Sscan(string(statm), &size, &resident)
-	return float64(resident*os.Getpagesize()) / (1 << 20), err
+// write puts a file into the run's folder, and returns its path.
+func (b *bench) write(name, content string) (string, error) {
+	path := filepath.Join(b.dir, name)
+	return path, os.WriteFile(path, []byte(content), 0o600)
 }
 
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

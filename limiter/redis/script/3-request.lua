@@ -51,8 +51,7 @@ local presented = has(flags, PRESENTS) and read_ticket(ARGV[2])
 local epoch
 local function current_epoch()
 	if not epoch then
-		local info = redis.pcall('INFO', 'server')
-		local run = type(info) == 'string' and info:match('run_id:(%x+)') or 'unknown'
+		local run = call('INFO', 'server'):match('run_id:(%x+)')
 		local stored_run, stored = (call('GET', EPOCH_KEY) or ''):match('(%w+) (%d+)')
 		epoch = stored_run == run and tonumber(stored) or serial
 		if stored_run ~= run then call('SET', EPOCH_KEY, run .. ' ' .. whole(epoch), 'PX', lifetime(now + DAY)) end

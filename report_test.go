@@ -1,0 +1,38 @@
+package x429
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+)
+
+// BenchmarkReporting is all that metrics, log fields and placeholders add to an
+// admitted request.
+func BenchmarkReporting(b *testing.B) {
+	h := &Handler{Rate: "1/s"}
+	if err := h.compile(); err != nil {
+		b.Fatal(err)
+	}
+	h.rules[0].resolveMetrics()
+	v := new(visit)
+	s := v.newStage(nil)
+	s.handlers, s.rules = []*Handler{h}, h.rules
+
+	requests, now := make([]*http.Request, 1000), time.Now()
+	for i := 0; b.Loop(); i++ {
+		if i%len(requests) == 0 {
+			b.StopTimer()
+			for i := range requests {
+				requests[i] = caddyhttp.PrepareRequest(httptest.NewRequest("GET", "/", nil), caddy.NewReplacer(), nil, nil)
+			}
+			b.StartTimer()
+		}
+		v.report.attach(requests[i%len(requests)], nil)
+		s.reportLatency(now)
+		s.reportAdmission()
+	}
+}
