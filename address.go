@@ -53,8 +53,8 @@ func parseAddress(s string) (netip.Addr, bool) {
 
 // clientAddress returns the address that Caddy found for the client, by way of
 // trusted_proxies. It is invalid on a Unix socket with no trusted header.
-func (a *App) clientAddress(r *http.Request) netip.Addr {
-	text, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+func (a *App) clientAddress(r *http.Request, vars map[string]any) netip.Addr {
+	text, _ := vars[caddyhttp.ClientIPVarKey].(string)
 	addr, err := netip.ParseAddr(text)
 	if err != nil && a.noAddressLog.first() {
 		a.logger.Warn("a request has no client address, and all such requests count as one client; " +
@@ -65,6 +65,10 @@ func (a *App) clientAddress(r *http.Request) netip.Addr {
 			"if it is your proxy, set trusted_proxies and trusted_proxies_strict; this is logged once", zap.String("peer", text))
 	}
 	return addr
+}
+
+func varsOf(r *http.Request) map[string]any {
+	return r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
 }
 
 func fromTrustedProxy(r *http.Request) bool {

@@ -72,7 +72,7 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.
 		return err
 	}
 	charges := [1]limiter.Charge{e.rule.charge}
-	charges[0].Bucket = edgeBucket(e.rule.root, defaultPrefixes.mask(e.app.clientAddress(r)))
+	charges[0].Bucket = edgeBucket(e.rule.root, defaultPrefixes.mask(e.app.clientAddress(r, varsOf(r))))
 	d, err := e.memory.Decide(r.Context(), time.Now(), &limiter.Request{Charges: charges[:], Ticketless: true})
 	if err != nil || d.Outcome == limiter.Admitted {
 		e.rule.metrics.admitted.Inc()

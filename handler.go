@@ -172,10 +172,16 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if err := s.gather(h, r); err != nil {
 		return err
 	}
+	var err error
 	if refusal := s.decide(r); refusal != nil {
-		return s.refuse(r, refusal)
+		err = s.refuse(r, refusal)
+	} else {
+		err = s.serve(r, next)
 	}
-	return s.serve(r, next)
+	if err == nil { // else the visit goes on in the error routes
+		s.recycle()
+	}
+	return err
 }
 
 var (

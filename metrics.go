@@ -3,6 +3,7 @@ package x429
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -63,6 +64,7 @@ func registerMetrics(ctx caddy.Context) error {
 type ruleMetrics struct {
 	admitted, refused, fallbacks prometheus.Counter
 	store                        prometheus.Observer
+	decisions                    atomic.Uint32
 }
 
 func (r *rule) resolveMetrics() {

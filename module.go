@@ -41,10 +41,11 @@ type App struct {
 	// Where counts and places are kept. Default: in memory.
 	StoreRaw json.RawMessage `json:"store,omitempty" caddy:"namespace=x429.stores inline_key=module"`
 
-	logger *zap.Logger
-	store  limiter.Store
-	issuer *ticket.Issuer
-	layout layout
+	logger      *zap.Logger
+	store       limiter.Store
+	sharedStore bool
+	issuer      *ticket.Issuer
+	layout      layout
 
 	// purchaseHeaders are those that ask for or pay for an upgrade.
 	purchaseHeaders []string
@@ -84,7 +85,7 @@ func (a *App) Provision(ctx caddy.Context) error {
 		return fmt.Errorf("store: %w", err)
 	}
 	module := store.(StoreModule)
-	if a.store = module.Store(); module.Shared() && len(a.Keys) == 0 {
+	if a.store, a.sharedStore = module.Store(), module.Shared(); a.sharedStore && len(a.Keys) == 0 {
 		return fmt.Errorf("all nodes on a shared store must sign with the same key; make one with `caddy x429 keygen x429.pem`, and add %s beside store", keyUsage)
 	}
 

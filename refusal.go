@@ -19,7 +19,8 @@ import (
 // refusal puts into words the store's decision not to admit the request.
 func (s *stage) refusal(r *http.Request) *ticket.Refusal {
 	d := &s.decision
-	f := &ticket.Refusal{Reserved: d.Reserved}
+	f := &s.answer
+	f.Reserved = d.Reserved
 	for i, rule := range s.rules[:s.enforced] {
 		if d.Violated.Has(i) && !slices.Contains(f.Violated, rule.name) {
 			f.Violated = append(f.Violated, rule.name)
@@ -44,10 +45,11 @@ func (s *stage) refusal(r *http.Request) *ticket.Refusal {
 	case limiter.Replayed:
 		f.Code, f.Message = ticket.PaymentInvalid, "The payment has been used."
 	default:
-		f.Code, f.Message = ticket.RateLimited, "Too many requests. Retry in "+inWords(d.Wait)+"."
+		lead := "Too many requests. Retry in "
 		if d.Reserved {
-			f.Message = "Too many requests. Your turn is reserved: retry in " + inWords(d.Wait) + "."
+			lead = "Too many requests. Your turn is reserved: retry in "
 		}
+		f.Code, f.Message = ticket.RateLimited, lead+inWords(d.Wait)+"."
 		if f.Ticket = s.presented; f.Ticket == nil || s.req.Ticket.ID != d.Ticket.ID {
 			f.Ticket = s.visit.app.issuer.Issue(d.Ticket.ID.String(), d.Ticket.NotBefore, d.Ticket.NotAfter, s.terms(r))
 		}
@@ -64,7 +66,8 @@ func (s *stage) refuse(r *http.Request, f *ticket.Refusal) error {
 	s.visit.refused = true
 	s.reportRefusal(f)
 
-	lines := &headerLines{header: s.Header(), values: make([]string, 0, 12)}
+	lines := &s.lines
+	lines.header, lines.values = s.Header(), make([]string, 0, 11)
 	speaker := s.handlers[0]
 	if s.enforced > 0 {
 		i := s.decision.Budget.Charge

@@ -89,8 +89,12 @@ func (s *stage) limitName() string {
 }
 
 // reportLatency notes how long the store took, if it was asked at the given time.
+// The memory store is hardly slower than the clock, so it is only sampled.
 func (s *stage) reportLatency(asked time.Time) {
-	s.rules[0].metrics.store.Observe(time.Since(asked).Seconds())
+	const sampling = 16
+	if m := &s.rules[0].metrics; s.visit.app.sharedStore || m.decisions.Add(1)%sampling == 1 {
+		m.store.Observe(time.Since(asked).Seconds())
+	}
 }
 
 // reportAdmission counts and notes that the stage let the request in.

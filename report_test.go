@@ -18,7 +18,7 @@ func BenchmarkReporting(b *testing.B) {
 		b.Fatal(err)
 	}
 	h.rules[0].resolveMetrics()
-	v := new(visit)
+	v := &visit{app: new(App)}
 	s := v.newStage(nil)
 	s.handlers, s.rules = []*Handler{h}, h.rules
 

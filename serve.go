@@ -46,7 +46,7 @@ func (s *stage) serve(r *http.Request, next caddyhttp.Handler) error {
 	}
 
 	defer s.finish() // a broken stream ends in a panic
-	err := next.ServeHTTP(&s.response, r)
+	err := next.ServeHTTP(s.response, r)
 	status := http.StatusOK
 	if err != nil {
 		status = http.StatusInternalServerError

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,7 +19,7 @@ import (
 // with those it can see ahead. A visit has a second only if something such as
 // authentication stands between two handlers.
 type stage struct {
-	response
+	*response
 
 	visit    *visit
 	previous *stage
@@ -40,24 +41,39 @@ type stage struct {
 	settled  []int64         // how each cost has changed since
 	refunded []*rule         // by the status of the response
 
-	// Room for the usual case, so that a visit is a single allocation.
-	handlerRoom [1]*Handler
-	ruleRoom    [3]*rule
-	chargeRoom  [3]limiter.Charge
+	bound  ticket.Terms // see terms
+	answer ticket.Refusal
 }
+
+// spareStages keeps the bulk of a request's state from the garbage collector.
+var spareStages = sync.Pool{New: func() any { return new(stage) }}
 
 // callerRoot is the key from which all callers' derive.
 var callerRoot = limiter.NewKey("caller")
 
 func (v *visit) newStage(w http.ResponseWriter) *stage {
-	s := &v.first
-	if v.last != nil {
-		s = new(stage)
+	s := spareStages.Get().(*stage)
+	if s.response = &v.response; v.response.ResponseWriter != nil {
+		s.response = new(response)
 	}
 	s.visit, s.previous, v.last = v, v.last, s
 	s.ResponseWriter, s.stage = w, s
-	s.handlers, s.rules, s.req.Charges = s.handlerRoom[:0], s.ruleRoom[:0], s.chargeRoom[:0]
 	return s
+}
+
+// recycle gives up a stage that was its visit's only one. No reference to it is
+// left, not even in a response writer that some handler holds on to.
+func (s *stage) recycle() {
+	if s.visit.last != s || s.previous != nil {
+		return
+	}
+	s.visit.last, s.stage, s.begun = nil, nil, true
+	*s = stage{
+		handlers: s.handlers[:0], rules: s.rules[:0], upgrades: s.upgrades[:0],
+		req:   limiter.Request{Charges: s.req.Charges[:0], Upgrades: s.req.Upgrades[:0]},
+		bound: ticket.Terms{Charges: s.bound.Charges[:0]}, answer: ticket.Refusal{Violated: s.answer.Violated[:0]},
+	}
+	spareStages.Put(s)
 }
 
 // gather finds the request's buckets in h, and in the handlers ahead of it.
@@ -192,15 +208,14 @@ func (s *stage) takeTicket(r *http.Request) error {
 
 // terms returns what a ticket from this stage is bound to.
 func (s *stage) terms(r *http.Request) *ticket.Terms {
-	terms := &ticket.Terms{
-		Issuer:    s.handlers[0].discovery.issuerFor(r),
-		Resource:  s.visit.resource(),
-		ClientKey: s.visit.clientKey,
-		Caller:    s.req.Caller,
-		Charges:   make([]ticket.Charge, s.enforced),
+	terms := &s.bound
+	if terms.Issuer != "" {
+		return terms
 	}
+	terms.Issuer, terms.Resource = s.handlers[0].discovery.issuerFor(r), s.visit.resource()
+	terms.ClientKey, terms.Caller = s.visit.clientKey, s.req.Caller
 	for i, c := range s.req.Charges[:s.enforced] {
-		terms.Charges[i] = ticket.Charge{Limit: s.rules[i].id, Bucket: c.Bucket, Cost: c.Cost}
+		terms.Charges = append(terms.Charges, ticket.Charge{Limit: s.rules[i].id, Bucket: c.Bucket, Cost: c.Cost})
 	}
 	return terms
 }

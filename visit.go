@@ -7,8 +7,6 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
 	"github.com/caddyx429/caddy-x429/discovery"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/ticket"
@@ -29,17 +27,17 @@ type visit struct {
 
 	report report
 
-	last    *stage
-	first   stage // most visits have no other
-	refused bool
+	last     *stage
+	response response // of the first stage
+	refused  bool
 }
 
 // visitOf returns the visit of r, which it starts if this is the first handler.
 func visitOf(r *http.Request, h *Handler) *visit {
-	vars := r.Context().Value(caddyhttp.VarsCtxKey).(map[string]any)
+	vars := varsOf(r)
 	v, ok := vars[visitVar].(*visit)
 	if !ok {
-		v = &visit{app: h.app, client: h.app.clientAddress(r)}
+		v = &visit{app: h.app, client: h.app.clientAddress(r, vars)}
 		v.method, v.url = asSent(r)
 		v.report.attach(r, h.position.server)
 		vars[visitVar] = v

@@ -12,15 +12,19 @@ import (
 func BenchmarkAdmit(b *testing.B) {
 	for _, keys := range []int{1, 100_000, 1_000_000} {
 		b.Run(fmt.Sprint(keys, " keys"), func(b *testing.B) {
-			store, req := NewMemory(start, 2_000_000), stock("ann", charge("1000000000/1m"))
+			ctx, now := b.Context(), time.Now()
+			store, req := NewMemory(now, 2_000_000), stock("ann", charge("1000000000/1m"))
 			buckets := make([]Key, keys)
 			for i := range buckets {
 				buckets[i] = key(i)
 			}
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
-				req.Charges[0].Bucket = buckets[i%keys]
-				if d, _ := store.Decide(b.Context(), start.Add(time.Duration(i)*100), req); d.Outcome != Admitted {
+				if now = now.Add(100); i == keys {
+					i = 0
+				}
+				req.Charges[0].Bucket = buckets[i]
+				if d, _ := store.Decide(ctx, now, req); d.Outcome != Admitted {
 					b.Fatal(d)
 				}
 			}

@@ -65,7 +65,8 @@ func (b *bucket) plan() *calendar {
 
 // fits reports whether cost can go at t without crowding a booked place.
 func (b *bucket) fits(t Instant, cost int64) bool {
-	return b.plan().blockedUntil(t, b.window, b.count-cost) == t
+	plan := b.plan()
+	return plan.sum() <= b.count-cost || plan.blockedUntil(t, b.window, b.count-cost) == t
 }
 
 // earliest returns the first time from t on at which cost fits.
@@ -133,21 +134,19 @@ func (b *bucket) book(p place) {
 	b.line.book(p)
 }
 
-// remaining returns the most that fits now.
-func (b *bucket) remaining(now Instant) int64 {
+// budget returns the most that fits now, and the time until more does.
+func (b *bucket) budget(now Instant) (remaining int64, reset Instant) {
 	if b.window == 0 {
-		return max(b.count-int64(b.running), 0)
+		return max(b.count-int64(b.running), 0), 0
 	}
-	if b.count == 0 || !b.fits(now, 1) {
-		return 0
+	if e := b.admitted.entries(); b.line == nil && len(e) > 0 && e[len(e)-1].at <= now && b.admitted.sum() <= b.count {
+		return b.count - b.admitted.sum(), e[0].at + b.window - now // with nothing ahead, as is usual
 	}
-	return b.count - b.plan().peak(now, b.window)
-}
-
-// reset returns the time until more than remaining fits.
-func (b *bucket) reset(now Instant, remaining int64) Instant {
-	if remaining == b.count || b.window == 0 {
-		return 0
+	if b.count > 0 && b.fits(now, 1) {
+		remaining = b.count - b.plan().peak(now, b.window)
 	}
-	return b.earliest(now, remaining+1) - now
+	if remaining == b.count {
+		return remaining, 0
+	}
+	return remaining, b.earliest(now, remaining+1) - now
 }

@@ -142,6 +142,10 @@ func (c *calendar) add(at Instant, cost int64) {
 	if at <= c.gone.at {
 		return
 	}
+	if last := len(c.buf) - 1; last >= c.head && c.buf[last].at == at {
+		c.buf[last].total += cost
+		return
+	}
 	i := c.through(at - 1)
 	if e := c.entries(); i == len(e) || e[i].at != at {
 		c.insert(i, entry{at, c.before(i)})

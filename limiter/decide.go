@@ -132,7 +132,8 @@ func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Deci
 		}
 		b.admit(tx.now, at, cost)
 	}
-	return tx.finish(d), true
+	tx.finish(&d)
+	return d, true
 }
 
 // spend makes room in the store for an admission to the given buckets, and uses
@@ -153,12 +154,11 @@ func (tx *transaction) spend(buckets ChargeSet) bool {
 }
 
 // finish completes an admission whose enforced buckets have been charged.
-func (tx *transaction) finish(d Decision) Decision {
+func (tx *transaction) finish(d *Decision) {
 	d.Violated = tx.dryRun(d.At)
 	d.Uncharged |= d.Violated
 	d.Budget = tx.tightest()
 	d.Budget.Reset = max(d.Budget.Reset-d.Wait, 0)
-	return d
 }
 
 // dryRun charges the dry runs that have room, and returns those that have none.
@@ -177,9 +177,8 @@ func (tx *transaction) dryRun(at Instant) (violated ChargeSet) {
 
 // budget returns what is left in the i'th bucket.
 func (tx *transaction) budget(i int) Budget {
-	b := tx.buckets[i]
-	remaining := b.remaining(tx.now)
-	return Budget{i, remaining, b.reset(tx.now, remaining).duration()}
+	remaining, reset := tx.buckets[i].budget(tx.now)
+	return Budget{i, remaining, reset.duration()}
 }
 
 // tightest returns the budget of the bucket closest to refusing.

@@ -83,8 +83,8 @@ func (m *Memory) Usage(_ context.Context, wall time.Time, c Charge) (Usage, erro
 		b.count = max(b.count, c.Count)
 	}
 	b.advance(now)
-	u := Usage{Count: b.count, Used: b.admitted.sum() + int64(b.running), Remaining: b.remaining(now)}
-	u.Reset = b.reset(now, u.Remaining).duration()
+	remaining, reset := b.budget(now)
+	u := Usage{Count: b.count, Used: b.admitted.sum() + int64(b.running), Remaining: remaining, Reset: reset.duration()}
 	if b.line != nil {
 		u.Waiting = len(b.line.places)
 	}

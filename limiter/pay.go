@@ -75,7 +75,8 @@ func (tx *transaction) pay() (Decision, bool) {
 	for i := range charged.all {
 		tx.buckets[i].admit(tx.now, tx.now, tx.all[i].Cost)
 	}
-	return tx.finish(d), true
+	tx.finish(&d)
+	return d, true
 }
 
 // fitsInsteadOf reports whether the i'th charge fits now, once the place held,

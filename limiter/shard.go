@@ -24,6 +24,8 @@ type shard struct {
 	limits   map[Tag]*tally
 
 	peak int // the most entries since the maps were made
+
+	_ [64]byte // keeps the next shard's lock off this one's cache line
 }
 
 // A first is a bucket that holds a single admission, as most do in a flood of

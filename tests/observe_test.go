@@ -88,7 +88,8 @@ func TestMetrics(t *testing.T) {
 			`tickets_issued_total{limit="api",reserved="true"} 3`, `tickets_redeemed_total{limit="api"} 1`,
 			`tickets_rejected_total{limit="api",reason="ticket_spent"} 1`, `wait_seconds_count{limit="api"} 3`,
 			`payments_total{class="immediate",limit="api",outcome="paid",rail="mock"} 1`, `key_fallbacks_total{limit="api"} 7`,
-			`store_duration_seconds_count{limit="api"} 6`, `store_errors_total{limit="api"} 0`, `places_waiting{limit="api"} 0`, `keys{limit="trial"} 1`,
+			`store_duration_seconds_count{limit="api"} ` + map[bool]string{true: "1", false: "6"}[s.redis == nil],
+			`store_errors_total{limit="api"} 0`, `places_waiting{limit="api"} 0`, `keys{limit="trial"} 1`,
 		} {
 			if !strings.Contains(metrics, "\ncaddy_x429_"+want+"\n") {
 				s.Errorf("no %s in:\n%s", want, strings.Join(regexp.MustCompile(`(?m)^caddy_x429.*`).FindAllString(metrics, -1), "\n"))

@@ -3,10 +3,7 @@ package ticket
 import "unicode/utf8"
 
 // JSON returns the whole ticket in canonical form.
-func (t *Ticket) JSON() []byte {
-	b := t.appendUnsigned(make([]byte, 0, 640))
-	return append(appendMember(b, `,"sig":`, t.Sig), '}')
-}
+func (t *Ticket) JSON() []byte { return t.appendSig(t.appendUnsigned(make([]byte, 0, 640))) }
 
 // SignedBytes returns what the signature covers: the canonical form of the
 // ticket without "sig".
@@ -31,10 +28,21 @@ func (t *Ticket) appendUnsigned(b []byte) []byte {
 	return appendMember(b, `,"scope":`, t.Scope)
 }
 
+// appendSig completes what appendUnsigned wrote.
+func (t *Ticket) appendSig(b []byte) []byte { return append(appendMember(b, `,"sig":`, t.Sig), '}') }
+
 // appendMember writes lead as it is, and then value as a JSON string.
 func appendMember(b []byte, lead, value string) []byte {
 	return appendString(append(b, lead...), value)
 }
+
+// literal holds the bytes that stand for themselves in a string.
+var literal = func() (is [256]bool) {
+	for c := ' '; c < utf8.RuneSelf; c++ {
+		is[c] = c != '"' && c != '\\'
+	}
+	return is
+}()
 
 // appendString writes s as RFC 8785 spells a string. Bytes that are not UTF-8
 // become U+FFFD.
@@ -42,7 +50,7 @@ func appendString(b []byte, s string) []byte {
 	const hex = "0123456789abcdef"
 	b = append(b, '"')
 	plain := 0
-	for plain < len(s) && s[plain] >= ' ' && s[plain] < utf8.RuneSelf && s[plain] != '"' && s[plain] != '\\' {
+	for plain < len(s) && literal[s[plain]] {
 		plain++
 	}
 	b = append(b, s[:plain]...)

@@ -1,39 +1,29 @@
 package ticket
 
 import (
-	"hash/maphash"
 	"slices"
-	"sync/atomic"
 	"time"
 )
 
-// remembered is how many recent tickets an Issuer keeps. One that has dropped
-// out is signed or verified again, with the same result.
-const remembered = 4096
-
 // An Issuer signs tickets and recognises its own. It is safe for concurrent use.
 type Issuer struct {
-	keys []*SigningKey
-	seed maphash.Seed
-
-	byID   [remembered]atomic.Pointer[Signed] // to repeat a ticket without signing
-	byJSON [remembered]atomic.Pointer[Signed] // to accept one without verifying
+	keys   []*SigningKey
+	recent recent
 }
 
 // A Signed is a ticket that one of an Issuer's keys is known to have signed.
 // It is shared, and must not be changed.
 type Signed struct {
 	Ticket
-	json     []byte
-	key      *SigningKey
-	listings []listing
-	terms    Terms // if it was issued here
+	json  string
+	key   *SigningKey
+	terms Terms // if it was issued here
 }
 
 // NewIssuer returns an Issuer that signs with the first key and accepts tickets
 // signed by any.
 func NewIssuer(first *SigningKey, others ...*SigningKey) *Issuer {
-	return &Issuer{keys: append([]*SigningKey{first}, others...), seed: maphash.MakeSeed()}
+	return &Issuer{keys: append([]*SigningKey{first}, others...)}
 }
 
 // Keys returns the keys, the one that signs first.
@@ -42,8 +32,7 @@ func (is *Issuer) Keys() []*SigningKey { return slices.Clone(is.keys) }
 // Issue returns the ticket with the given ID. An ID always comes with the same
 // times.
 func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) *Signed {
-	slot := &is.byID[maphash.String(is.seed, id)%remembered]
-	if s := slot.Load(); s != nil && s.ID == id && s.terms.equal(terms) {
+	if s := is.recent.withID(id); s != nil && s.terms.equal(terms) {
 		return s
 	}
 
@@ -51,8 +40,9 @@ func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) 
 	if !terms.Fit() {
 		issuer, resource = abridge(issuer), abridge(resource)
 	}
-	t := Ticket{
+	s := &Signed{key: key, Ticket: Ticket{
 		ID:        id,
+		KeyID:     key.id,
 		Issuer:    issuer,
 		Resource:  resource,
 		Scope:     resource,
@@ -61,24 +51,24 @@ func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) 
 		NotBefore: NewTimestamp(notBefore),
 		NotAfter:  NewTimestamp(notAfter),
 		Nonce:     terms.nonce(key, id),
-	}
-	t.Sign(key)
+	}}
+	var room [1024]byte
+	open := s.appendUnsigned(room[:0])
+	s.Sig = Signature(key.private, append(open, '}'))
+	s.json = string(s.appendSig(open))
 
-	s := newSigned(&t, key)
-	if !terms.Fit() {
-		return s // its terms are too large to keep
+	if terms.Fit() { // else they are too large to keep
+		s.terms = *terms
+		s.terms.Charges = slices.Clone(terms.Charges)
+		is.recent.add(s)
 	}
-	s.terms = *terms
-	s.terms.Charges = slices.Clone(terms.Charges)
-	slot.Store(s)
-	is.byJSON[maphash.Bytes(is.seed, s.json)%remembered].Store(s)
 	return s
 }
 
 // Verify decodes a value of HeaderTicket and checks its signature. An error is
 // a *Rejection.
 func (is *Issuer) Verify(header string) (*Signed, error) {
-	if s := is.recall(header); s != nil {
+	if s := is.recent.withHeader(header); s != nil {
 		return s, nil
 	}
 	t, err := Decode(header)
@@ -92,21 +82,5 @@ func (is *Issuer) Verify(header string) (*Signed, error) {
 	if !t.SignedBy(is.keys[i].Public()) {
 		return nil, &Rejection{InvalidSignature, "The ticket's signature does not match its contents."}
 	}
-	return newSigned(t, is.keys[i]), nil
-}
-
-// recall returns the recent ticket whose very bytes the header holds, or nil.
-func (is *Issuer) recall(header string) *Signed {
-	if len(header) > MaxEncodedSize {
-		return nil
-	}
-	raw, err := DecodeBase64(header)
-	if s := is.byJSON[maphash.Bytes(is.seed, raw)%remembered].Load(); err == nil && s != nil && string(s.json) == string(raw) {
-		return s
-	}
-	return nil
-}
-
-func newSigned(t *Ticket, key *SigningKey) *Signed {
-	return &Signed{Ticket: *t, json: t.JSON(), key: key, listings: parseNonce(t.Nonce)}
+	return &Signed{Ticket: *t, json: string(t.JSON()), key: is.keys[i]}, nil
 }

@@ -11,7 +11,9 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"hash"
 	"strings"
+	"sync"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -23,14 +25,15 @@ const ed25519Prefix = "ed25519:"
 type SigningKey struct {
 	id      string
 	private ed25519.PrivateKey
-	secret  []byte // derived from private, for the digests inside tickets
+	macs    sync.Pool // of *mac, under a secret derived from private
 }
 
 // NewSigningKey gives private an ID. If id is empty, one is derived from the
 // public key.
 func NewSigningKey(id string, private ed25519.PrivateKey) *SigningKey {
-	k := &SigningKey{id: id, private: private, secret: private.Seed()}
-	k.secret = k.digest("x429 digest key", nil)
+	k := &SigningKey{id: id, private: private}
+	secret := (&mac{Hash: hmac.New(sha256.New, private.Seed())}).sum("x429 digest key", [16]byte{}, "")
+	k.macs.New = func() any { return &mac{Hash: hmac.New(sha256.New, secret[:])} }
 	if id == "" {
 		sum := sha256.Sum256(k.Public())
 		k.id = fmt.Sprintf("key-%x", sum[:6])
@@ -46,12 +49,23 @@ func (k *SigningKey) String() string { return k.id }
 // Public returns the key that verifies those tickets.
 func (k *SigningKey) Public() ed25519.PublicKey { return k.private.Public().(ed25519.PublicKey) }
 
-// digest stands in for data in a ticket. It is keyed because addresses and
-// user names are few enough to try them all.
-func (k *SigningKey) digest(purpose string, data []byte) []byte {
-	mac := hmac.New(sha256.New, k.secret)
-	mac.Write(append(append([]byte(purpose), 0), data...))
-	return mac.Sum(nil)
+// digest stands in for a caller or a bucket in a ticket. It is keyed because
+// addresses and user names are few enough to try them all.
+func (k *SigningKey) digest(purpose string, of [16]byte, salt string) [sha256.Size]byte {
+	m := k.macs.Get().(*mac)
+	defer k.macs.Put(m)
+	return m.sum(purpose, of, salt)
+}
+
+type mac struct {
+	hash.Hash
+	room [96]byte
+}
+
+func (m *mac) sum(purpose string, of [16]byte, salt string) [sha256.Size]byte {
+	m.Reset()
+	m.Write(append(append(append(m.room[:0], purpose...), of[:]...), salt...))
+	return [sha256.Size]byte(m.Sum(m.room[:0]))
 }
 
 // GenerateKeyFile returns a new private key as PKCS#8 PEM.
@@ -137,7 +151,7 @@ func VerifySignature(key ed25519.PublicKey, message []byte, sig string) bool {
 }
 
 func encodeEd25519(raw []byte) string {
-	return ed25519Prefix + base64.RawURLEncoding.EncodeToString(raw)
+	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 96), ed25519Prefix...), raw))
 }
 
 func decodeEd25519(s string, size int) ([]byte, bool) {

@@ -1,7 +1,6 @@
 package ticket
 
 import (
-	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -36,7 +35,6 @@ type LimitID [6]byte
 
 const (
 	noncePrefix      = "n_"
-	nonceSaltSize    = 6
 	bucketDigestSize = 8
 	callerDigestSize = 16
 )
@@ -72,54 +70,61 @@ func (t *Terms) binding(key *SigningKey) Binding {
 }
 
 func callerBinding(key *SigningKey, caller [16]byte) Binding {
-	digest := key.digest("caller", caller[:])[:callerDigestSize]
-	return Binding{BindCaller, "hmac:" + base64.RawURLEncoding.EncodeToString(digest)}
+	digest := key.digest("caller", caller, "")
+	return Binding{BindCaller, "hmac:" + base64.RawURLEncoding.EncodeToString(digest[:callerDigestSize])}
 }
 
 // nonce lists the charges. It follows from the ticket's ID, so that signing
 // the same ticket again gives the same bytes.
 func (t *Terms) nonce(key *SigningKey, id string) string {
-	salt := sha256.Sum256([]byte(id))
-	raw := salt[:nonceSaltSize:nonceSaltSize]
+	raw := make([]byte, 0, 64)
 	for _, c := range t.Charges {
-		raw = append(append(raw, c.Limit[:]...), bucketDigest(key, id, c.Bucket)...)
+		digest := bucketDigest(key, id, c.Bucket)
+		raw = append(append(raw, c.Limit[:]...), digest[:]...)
 		raw = binary.AppendUvarint(raw, uint64(c.Cost))
 	}
 	return noncePrefix + base64.RawURLEncoding.EncodeToString(raw)
 }
 
-func bucketDigest(key *SigningKey, id string, bucket [16]byte) []byte {
-	return key.digest("bucket", append(bucket[:], id...))[:bucketDigestSize]
+func bucketDigest(key *SigningKey, id string, bucket [16]byte) [bucketDigestSize]byte {
+	digest := key.digest("bucket", bucket, id)
+	return [bucketDigestSize]byte(digest[:])
 }
 
 // A listing is a Charge as a nonce holds it.
 type listing struct {
 	limit  LimitID
-	bucket []byte
+	bucket [bucketDigestSize]byte
 	cost   int64
 }
 
 // parseNonce returns nil for a nonce that Terms.nonce did not write.
 func parseNonce(nonce string) (listings []listing) {
 	raw, err := DecodeBase64(strings.TrimPrefix(nonce, noncePrefix))
-	if err != nil || len(raw) < nonceSaltSize {
+	if err != nil {
 		return nil
 	}
 	const idSize = len(LimitID{})
-	for raw = raw[nonceSaltSize:]; len(raw) > idSize+bucketDigestSize; {
+	for len(raw) > idSize+bucketDigestSize {
 		cost, n := binary.Uvarint(raw[idSize+bucketDigestSize:])
 		if n <= 0 {
 			return nil
 		}
-		listings = append(listings, listing{LimitID(raw), raw[idSize : idSize+bucketDigestSize], int64(cost)})
+		listings = append(listings, listing{LimitID(raw), [bucketDigestSize]byte(raw[idSize:]), int64(cost)})
 		raw = raw[idSize+bucketDigestSize+n:]
+	}
+	if len(raw) > 0 {
+		return nil
 	}
 	return listings
 }
 
 // Names reports whether the ticket was issued for a limit that is accepts.
 func (s *Signed) Names(is func(LimitID) bool) bool {
-	return slices.ContainsFunc(s.listings, func(l listing) bool { return is(l.limit) })
+	if s.terms.Charges != nil {
+		return slices.ContainsFunc(s.terms.Charges, func(c Charge) bool { return is(c.Limit) })
+	}
+	return slices.ContainsFunc(parseNonce(s.Nonce), func(l listing) bool { return is(l.limit) })
 }
 
 func spells(got, want string) bool { return got == want || got == abridge(want) }
@@ -136,6 +141,9 @@ func (s *Signed) CheckResource(resource string) error {
 // The request may have limits that the ticket does not name, as long as it
 // names one.
 func (s *Signed) Check(terms *Terms) error {
+	if s.terms.equal(terms) {
+		return nil
+	}
 	if err := s.CheckResource(terms.Resource); err != nil {
 		return err
 	}
@@ -148,18 +156,19 @@ func (s *Signed) Check(terms *Terms) error {
 		return &Rejection{WrongBinding, "The ticket is bound to another caller."}
 	}
 
-	named := len(s.listings) == 0 // no store knows such a ticket, and will say so
+	listings := parseNonce(s.Nonce)
+	named := len(listings) == 0 // no store knows such a ticket, and will say so
 	for _, c := range terms.Charges {
-		if !s.Names(func(id LimitID) bool { return id == c.Limit }) {
+		if !slices.ContainsFunc(listings, func(l listing) bool { return l.limit == c.Limit }) {
 			continue
 		}
 		named = true
 		digest := bucketDigest(s.key, s.ID, c.Bucket)
-		i := slices.IndexFunc(s.listings, func(l listing) bool { return bytes.Equal(l.bucket, digest) })
+		i := slices.IndexFunc(listings, func(l listing) bool { return l.bucket == digest })
 		if i < 0 {
 			return &Rejection{WrongBinding, "The ticket was booked for another user, address or key."}
 		}
-		if c.Cost > s.listings[i].cost {
+		if c.Cost > listings[i].cost {
 			return &Rejection{WrongBinding, "The ticket was booked for a lower cost."}
 		}
 	}

@@ -72,7 +72,9 @@ type Timestamp string
 
 // NewTimestamp returns t in UTC with milliseconds.
 func NewTimestamp(t time.Time) Timestamp {
-	return Timestamp(t.UTC().Format("2006-01-02T15:04:05.000Z"))
+	// Only the plain RFC 3339 layout is quick to format.
+	text, ms := t.UTC().AppendFormat(make([]byte, 0, 32), time.RFC3339), t.Nanosecond()/1e6
+	return Timestamp(append(text[:len(text)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z'))
 }
 
 // Time returns the zero time if ts is invalid, as it never is in a ticket
