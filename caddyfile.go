@@ -12,6 +12,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyx429/caddy-x429/discovery"
+	"github.com/caddyx429/caddy-x429/internal/block"
+	"github.com/caddyx429/caddy-x429/internal/gate"
 )
 
 func init() {
@@ -32,7 +34,7 @@ func init() {
 // adaptation is what the directives of one Caddyfile share while it is parsed.
 type adaptation struct {
 	directives int
-	names      limitNames
+	names      gate.Names
 }
 
 func adaptationOf(h httpcaddyfile.Helper) *adaptation {
@@ -44,9 +46,9 @@ func adaptationOf(h httpcaddyfile.Helper) *adaptation {
 	return a
 }
 
-func (a *adaptation) nextOrigin() Origin {
+func (a *adaptation) nextOrigin() gate.Origin {
 	a.directives++
-	return Origin{a.directives}
+	return gate.Origin{Directive: a.directives}
 }
 
 func parseApp(d *caddyfile.Dispenser, existing any) (any, error) {
@@ -55,28 +57,28 @@ func parseApp(d *caddyfile.Dispenser, existing any) (any, error) {
 		return nil, d.Errf("the global option x429 comes once, with a block: x429 { %s }; a rate goes into a site", keyUsage)
 	}
 	app := new(App)
-	err := parseBlock(d, func() error { return checkKeys(app.Keys) },
-		option{keyUsage, many, func(args []string) error {
+	err := block.Parse(d, func() error { return checkKeys(app.Keys) },
+		block.Many(keyUsage, func(args []string) error {
 			app.Keys = append(app.Keys, Key{args[0], args[1]})
 			return nil
-		}},
-		option{"store <module> ...", single, func(args []string) error {
-			module, err := parseGuest(d, "x429.stores", "store memory")
+		}),
+		block.Once("store <module> ...", func(args []string) error {
+			module, err := block.Guest(d, "x429.stores", "store memory")
 			if err == nil {
 				app.StoreRaw = caddyconfig.JSONModuleObject(module, "module", args[0], nil)
 			}
 			return err
-		}},
+		}),
 	)
 	return httpcaddyfile.App{Name: "x429", Value: caddyconfig.JSON(app, nil)}, err
 }
 
 func parseEdge(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error) {
-	e := &Edge{Origin: adaptationOf(h).nextOrigin()}
+	e := &Edge{Edge: gate.Edge{Origin: adaptationOf(h).nextOrigin()}}
 	if h.Next(); !h.AllArgs(&e.Rate) || h.NextBlock(0) {
 		return nil, h.Err("write x429_edge [<matcher>] <rate>, like x429_edge 600/1m")
 	}
-	if err := e.compile(); err != nil {
+	if err := e.Check(); err != nil {
 		return nil, h.WrapErr(err)
 	}
 	return e, nil
@@ -87,13 +89,13 @@ func parseDiscovery(h httpcaddyfile.Helper) (caddyhttp.MiddlewareHandler, error)
 	if h.Next(); h.CountRemainingArgs() > 0 {
 		return nil, h.Err("x429_discovery takes no arguments; write it alone on its line")
 	}
-	return d, parseBlock(h.Dispenser, func() error { return d.check() }, d.options()...)
+	return d, block.Parse(h.Dispenser, d.Check, publicationOptions(&d.Publication)...)
 }
 
-func (p *Publication) options() []option {
-	return []option{
-		{"issuer <url>", single, setString(&p.Issuer)},
-		{"docs <url>", single, setString(&p.Docs)},
+func publicationOptions(p *gate.Publication) []block.Option {
+	return []block.Option{
+		block.Once("issuer <url>", block.String(&p.Issuer)),
+		block.Once("docs <url>", block.String(&p.Docs)),
 	}
 }
 
@@ -118,7 +120,7 @@ func parseHandler(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 		return routes, nil
 	}
 	asSent := caddy.ModuleMap{"vars": h.JSON(caddyhttp.VarsMatcher{"{http.request.orig_uri.path}": {discovery.Path}})}
-	return append(h.NewRoute(asSent, &Discovery{Publication: handler.Publication}), routes...), nil
+	return append(h.NewRoute(asSent, &Discovery{gate.Discovery{Publication: handler.Publication}}), routes...), nil
 }
 
 func (h *Handler) parse(d *caddyfile.Dispenser, adaptation *adaptation) error {
@@ -131,49 +133,48 @@ func (h *Handler) parse(d *caddyfile.Dispenser, adaptation *adaptation) error {
 	default:
 		return d.Err("too many arguments; write x429 [<matcher>] [<rate>], like x429 /api/* 100/1m")
 	}
-	if err := h.compile(); err != nil {
+	if err := h.Check(); err != nil {
 		return d.WrapErr(err)
 	}
 
 	var upgradeLines []caddyfile.Token
 	// named parses the block of a limit just added to h.
-	named := func(name string, options ...option) error {
+	named := func(name string, options ...block.Option) error {
 		line := d.Token()
-		if err := h.compile(); err != nil {
+		if err := h.Check(); err != nil {
 			return err
 		}
-		if err := parseBlock(d, h.compile, options...); err != nil {
+		if err := block.Parse(d, h.Check, options...); err != nil {
 			return err
 		}
-		i := slices.IndexFunc(h.rules, func(r *rule) bool { return r.name == name })
-		return errorAt(line, adaptation.names.define(h.rules[i]))
+		return block.ErrorAt(line, adaptation.names.Define(&h.Handler, name))
 	}
-	err := parseBlock(d, h.compile, slices.Concat([]option{
-		{"limit <name> <rate>", many, func(args []string) error {
+	err := block.Parse(d, h.Check, slices.Concat([]block.Option{
+		block.Many("limit <name> <rate>", func(args []string) error {
 			l := &Limit{Scope: Scope{Name: args[0]}, Rate: args[1]}
 			h.Limits = append(h.Limits, l)
-			return named(l.Name, l.options(d)...)
-		}},
-		{"concurrency <name> <count>", many, func(args []string) error {
+			return named(l.Name, limitOptions(l, d)...)
+		}),
+		block.Many("concurrency <name> <count>", func(args []string) error {
 			c := &Concurrency{Scope: Scope{Name: args[0]}}
 			var err error
 			if c.Count, err = strconv.ParseInt(args[1], 10, 64); err != nil {
 				return fmt.Errorf("invalid count %q: write a whole number, like concurrency streams 4", args[1])
 			}
 			h.Concurrency = append(h.Concurrency, c)
-			return named(c.Name, c.options(d)...)
-		}},
-		{"upgrade <class>", many, func(args []string) error {
+			return named(c.Name, scopeOptions(&c.Scope, d)...)
+		}),
+		block.Many("upgrade <class>", func(args []string) error {
 			u := &Upgrade{Class: args[0]}
 			h.Upgrades, upgradeLines = append(h.Upgrades, u), append(upgradeLines, d.Token())
-			return parseBlock(d, nil, u.options(d)...)
-		}},
-	}, h.options(), []option{
-		{"caller <placeholder>", single, setString(&h.Caller)},
-		{"ticket_ttl <duration>", single, setDuration(&h.TicketTTL)},
-		{"max_wait <duration>", single, setDuration(&h.MaxWait)},
-		{"headers <style>...", single, setStrings(&h.Headers)},
-		{"handle_errors <all|browsers>", single, setString(&h.HandleErrors)},
+			return block.Parse(d, nil, upgradeOptions(u, d)...)
+		}),
+	}, publicationOptions(&h.Publication), []block.Option{
+		block.Once("caller <placeholder>", block.String(&h.Caller)),
+		block.Once("ticket_ttl <duration>", block.Duration(&h.TicketTTL)),
+		block.Once("max_wait <duration>", block.Duration(&h.MaxWait)),
+		block.Once("headers <style>...", block.Strings(&h.Headers)),
+		block.Once("handle_errors <all|browsers>", block.String(&h.HandleErrors)),
 	})...)
 	if err != nil {
 		return err
@@ -183,8 +184,8 @@ func (h *Handler) parse(d *caddyfile.Dispenser, adaptation *adaptation) error {
 	upgrades := h.Upgrades
 	for i, line := range append([]caddyfile.Token{directive}, upgradeLines...) {
 		h.Upgrades = upgrades[:i]
-		if err := h.compileWhole(); err != nil {
-			return errorAt(line, err)
+		if err := h.CheckWhole(); err != nil {
+			return block.ErrorAt(line, err)
 		}
 	}
 	return nil

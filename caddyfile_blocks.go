@@ -11,17 +11,19 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyx429/caddy-x429/internal/block"
+	"github.com/caddyx429/caddy-x429/internal/gate"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/payment"
 	"github.com/caddyx429/caddy-x429/payment/x402"
 )
 
-func (l *Limit) options(d *caddyfile.Dispenser) []option {
-	return append(l.Scope.options(d),
-		option{"quota <placeholder>", single, setString(&l.Quota)},
-		option{"cost <n or placeholder>", single, setString(&l.Cost)},
-		option{"settle <response header>", single, setString(&l.Settle)},
-		option{"count_status <code>...", single, func(args []string) error {
+func limitOptions(l *Limit, d *caddyfile.Dispenser) []block.Option {
+	return append(scopeOptions(&l.Scope, d),
+		block.Once("quota <placeholder>", block.String(&l.Quota)),
+		block.Once("cost <n or placeholder>", block.String(&l.Cost)),
+		block.Once("settle <response header>", block.String(&l.Settle)),
+		block.Once("count_status <code>...", func(args []string) error {
 			for _, arg := range args {
 				class, isClass := strings.CutSuffix(arg, "xx")
 				status, err := strconv.Atoi(class)
@@ -31,93 +33,80 @@ func (l *Limit) options(d *caddyfile.Dispenser) []option {
 				l.CountStatus = append(l.CountStatus, status)
 			}
 			return nil
-		}},
+		}),
 	)
 }
 
-func (s *Scope) options(d *caddyfile.Dispenser) []option {
-	return []option{
-		{"by <placeholder>...", single, setStrings(&s.By)},
-		{"ipv4_prefix <bits>", single, setNumber(&s.IPv4Prefix)},
-		{"ipv6_prefix <bits>", single, setNumber(&s.IPv6Prefix)},
-		{"match ...", many, func([]string) error {
+func scopeOptions(s *Scope, d *caddyfile.Dispenser) []block.Option {
+	return []block.Option{
+		block.Once("by <placeholder>...", block.Strings(&s.By)),
+		block.Once("ipv4_prefix <bits>", block.Number(&s.IPv4Prefix)),
+		block.Once("ipv6_prefix <bits>", block.Number(&s.IPv6Prefix)),
+		block.Many("match ...", func([]string) error {
 			set, err := caddyhttp.ParseCaddyfileNestedMatcherSet(d)
 			if err != nil || len(set) == 0 {
 				return errors.Join(err, errors.New("match needs a kind of matcher and its arguments, like match path /export, or a block of such lines"))
 			}
 			s.MatchRaw = append(s.MatchRaw, set)
 			return nil
-		}},
-		{"plan <placeholder>", single, func(args []string) error {
+		}),
+		block.Once("plan <placeholder>", func(args []string) error {
 			s.Plan = &Plan{From: args[0], Counts: map[string]Count{}}
-			return s.Plan.parseCounts(d)
-		}},
-		{"dry_run", single, func([]string) error {
+			return parseCounts(s.Plan, d)
+		}),
+		block.Once("dry_run", func([]string) error {
 			s.DryRun = true
 			return nil
-		}},
+		}),
 	}
 }
 
-func (p *Plan) parseCounts(d *caddyfile.Dispenser) (err error) {
+func parseCounts(p *Plan, d *caddyfile.Dispenser) (err error) {
 	for nesting := d.Nesting(); d.NextBlock(nesting); {
 		name, count := d.Val(), ""
 		if _, listed := p.Counts[name]; listed || !d.AllArgs(&count) {
-			return errorAt(d.Token(), errors.New("list each plan once, as <plan> <count>|unlimited, like pro 1000"))
+			return block.ErrorAt(d.Token(), errors.New("list each plan once, as <plan> <count>|unlimited, like pro 1000"))
 		}
-		if p.Counts[name], err = parseCount(count); err != nil {
-			return errorAt(d.Token(), err)
+		if p.Counts[name], err = gate.ParseCount(count); err != nil {
+			return block.ErrorAt(d.Token(), err)
 		}
 	}
 	return nil
 }
 
-func (u *Upgrade) options(d *caddyfile.Dispenser) []option {
-	return []option{
-		{"price <amount> <asset>", single, func(args []string) (err error) {
+func upgradeOptions(u *Upgrade, d *caddyfile.Dispenser) []block.Option {
+	return []block.Option{
+		block.Once("price <amount> <asset>", func(args []string) (err error) {
 			u.Price.Asset = args[1]
 			u.Price.Amount, err = payment.ParseAmount(args[0])
 			return err
-		}},
-		{"rail <module> ...", single, func(args []string) error {
-			module, err := parseGuest(d, "x429.rails", "rail mock")
+		}),
+		block.Once("rail <module> ...", func(args []string) error {
+			module, err := block.Guest(d, "x429.rails", "rail mock")
 			if err == nil {
 				u.RailRaw = caddyconfig.JSONModuleObject(module, "module", args[0], nil)
 			}
 			return err
-		}},
-		{"wait <duration>", single, func(args []string) error {
+		}),
+		block.Once("wait <duration>", func(args []string) error {
 			u.Wait = new(caddy.Duration)
 			if wait, err := caddy.ParseDuration(args[0]); err == nil && wait == 0 {
 				return nil
 			}
-			return setDuration(u.Wait)(args)
-		}},
-		{"capacity <rate>", single, func(args []string) error {
+			return block.Duration(u.Wait)(args)
+		}),
+		block.Once("capacity <rate>", func(args []string) error {
 			u.Capacity = args[0]
 			_, err := limiter.ParseRate(u.Capacity)
 			return err
-		}},
-		{"skips <limit>...", single, setStrings(&u.Skips)},
+		}),
+		block.Once("skips <limit>...", block.Strings(&u.Skips)),
 	}
-}
-
-// parseModule reads the block of a guest module that takes no arguments.
-func parseModule(d *caddyfile.Dispenser, check func() error, options ...option) error {
-	d.Next()
-	line := d.Token()
-	if d.CountRemainingArgs() > 0 {
-		return errorAt(line, fmt.Errorf("%s takes its options in a block, with lines like %s", line.Text, options[0].usage))
-	}
-	if err := parseBlock(d, nil, options...); err != nil {
-		return err
-	}
-	return errorAt(line, check())
 }
 
 // UnmarshalCaddyfile implements caddyfile.Unmarshaler.
 func (m *MockRail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return parseModule(d, func() error { return m.Provision(caddy.Context{}) }, option{"trust <public key or client>...", single, setStrings(&m.Trust)})
+	return block.Module(d, func() error { return m.Provision(caddy.Context{}) }, block.Once("trust <public key or client>...", block.Strings(&m.Trust)))
 }
 
 // UnmarshalCaddyfile implements caddyfile.Unmarshaler.
@@ -136,37 +125,37 @@ func (x *X402Rail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		_, err := x402.New(config)
 		return err
 	}
-	return parseModule(d, check,
-		option{"facilitator <url>", single, setString(&x.Facilitator)},
-		option{"header <name> <value>", many, func(args []string) error {
+	return block.Module(d, check,
+		block.Once("facilitator <url>", block.String(&x.Facilitator)),
+		block.Many("header <name> <value>", func(args []string) error {
 			if x.Headers == nil {
 				x.Headers = map[string]string{}
 			}
 			x.Headers[args[0]] = args[1]
 			return nil
-		}},
-		option{"network <eip155:chain>", single, setString(&x.Network)},
-		option{"pay_to <address>", single, setString(&x.PayTo)},
-		option{"token <address> <decimals>", single, func(args []string) (err error) {
+		}),
+		block.Once("network <eip155:chain>", block.String(&x.Network)),
+		block.Once("pay_to <address>", block.String(&x.PayTo)),
+		block.Once("token <address> <decimals>", func(args []string) (err error) {
 			token().Address = args[0]
 			if token().Decimals, err = strconv.Atoi(args[1]); err != nil {
 				return errors.New("write token <address> <decimals>, with decimals like 6")
 			}
 			return nil
-		}},
-		option{"domain <name> <version>", single, func(args []string) error {
+		}),
+		block.Once("domain <name> <version>", func(args []string) error {
 			token().Name, token().Version = args[0], args[1]
 			return nil
-		}},
-		option{"timeout <duration>", single, setDuration(&x.Timeout)},
+		}),
+		block.Once("timeout <duration>", block.Duration(&x.Timeout)),
 	)
 }
 
 // UnmarshalCaddyfile implements caddyfile.Unmarshaler.
 func (s *MemoryStore) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return parseModule(d, func() error { return nil },
-		option{"max_keys <n>", single, setNumber(&s.MaxKeys)},
-		option{"state_file <path or off>", single, setString(&s.StateFile)},
+	return block.Module(d, func() error { return nil },
+		block.Once("max_keys <n>", block.Number(&s.MaxKeys)),
+		block.Once("state_file <path or off>", block.String(&s.StateFile)),
 	)
 }
 
@@ -178,10 +167,10 @@ func (s *RedisStore) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	if err := s.check(); err != nil {
 		return err
 	}
-	return parseBlock(d, s.check,
-		option{"prefix <text>", single, setString(&s.Prefix)},
-		option{"timeout <duration>", single, setDuration(&s.Timeout)},
-		option{"on_error <local|allow|deny>", single, setString(&s.OnError)},
+	return block.Parse(d, s.check,
+		block.Once("prefix <text>", block.String(&s.Prefix)),
+		block.Once("timeout <duration>", block.Duration(&s.Timeout)),
+		block.Once("on_error <local|allow|deny>", block.String(&s.OnError)),
 	)
 }
 

@@ -153,7 +153,7 @@ func FuzzDirective(f *testing.F) {
 			return
 		}
 		config, err := json.Marshal(parsed)
-		if err := errors.Join(err, json.Unmarshal(config, loaded), loaded.compile(), loaded.compileWhole()); err != nil {
+		if err := errors.Join(err, json.Unmarshal(config, loaded), loaded.Check(), loaded.CheckWhole()); err != nil {
 			t.Errorf("%s: %v", config, err)
 		}
 	})

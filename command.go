@@ -37,7 +37,5 @@ func describeConfig(config []byte) (discovery.API, error) {
 	if err != nil {
 		return discovery.API{}, errors.New("the config has no x429 limits")
 	}
-	app := module.(*App)
-	app.layout.survey()
-	return app.describe(), nil
+	return module.(*App).gate.Describe(), nil
 }

@@ -1,190 +1,109 @@
 package x429
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"net/http"
-	"slices"
-	"time"
-
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/internal/gate"
 )
 
-// maxLimits is the most limits in one handler. Each can charge two buckets.
-const maxLimits = limiter.MaxCharges / 2
+// Limit is a rate limit in a Handler.
+type Limit = gate.Limit
+
+// Concurrency is a cap on the requests in progress in a Handler.
+type Concurrency = gate.Concurrency
+
+// Scope says which requests a Limit or Concurrency counts, and under which key.
+type Scope = gate.Scope
+
+// Plan picks a Scope's count by the value of a placeholder.
+type Plan = gate.Plan
+
+// Count is the count of one plan.
+type Count = gate.Count
+
+// Upgrade is an earlier turn that a Handler sells.
+type Upgrade = gate.Upgrade
 
 // Handler admits the requests that fit its limits, and answers the others with
 // 429 and a signed ticket for their turn. It also serves
 // /.well-known/x429.json, if a request for that reaches it.
-type Handler struct {
-	// A limit per client address, such as `100/1m`. It shares its counts with
-	// no other handler.
-	Rate string `json:"rate,omitempty"`
-
-	// Named rate limits. A request is charged to all that apply, or to none.
-	Limits []*Limit `json:"limits,omitempty"`
-
-	// Named caps on the requests in progress.
-	Concurrency []*Concurrency `json:"concurrency,omitempty"`
-
-	// Earlier turns for sale.
-	Upgrades []*Upgrade `json:"upgrades,omitempty"`
-
-	Publication
-
-	// The placeholder that tells callers apart when places are handed out.
-	// Default: the authenticated user, else the client address.
-	Caller string `json:"caller,omitempty"`
-
-	// How long a ticket is good once its turn has come. Default: half the
-	// longest window, within 5s to 30s.
-	TicketTTL caddy.Duration `json:"ticket_ttl,omitempty"`
-
-	// How far ahead a client with a client key can book. Default: twice the
-	// window that refused it, and at least 2m.
-	MaxWait caddy.Duration `json:"max_wait,omitempty"`
-
-	// The styles of budget header to send: any of `ratelimit`, `draft` and
-	// `legacy`, or `off`. Default: `ratelimit`.
-	Headers []string `json:"headers,omitempty"`
-
-	// Which refusals to leave to Caddy's error routes, with their headers set:
-	// `all`, or those for `browsers`. Default: none.
-	HandleErrors string `json:"handle_errors,omitempty"`
-
-	Origin
-
-	app       *App
-	rules     []*rule
-	caller    selector
-	styles    headerStyles
-	position  *position
-	ahead     lookahead
-	discovery Discovery
-}
+type Handler struct{ gate.Handler }
 
 // CaddyModule returns the Caddy module information.
 func (*Handler) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.handlers.x429", New: func() caddy.Module { return new(Handler) }}
 }
 
-// Provision checks the configuration and joins the app.
-func (h *Handler) Provision(ctx caddy.Context) (err error) {
-	if err := h.compile(); err != nil {
+// Provision implements caddy.Provisioner.
+func (h *Handler) Provision(ctx caddy.Context) error {
+	g, err := gateOf(ctx)
+	if err != nil {
 		return err
 	}
-	if err := h.compileWhole(); err != nil {
-		return err
-	}
-	if h.app, err = appOf(ctx); err != nil {
-		return err
-	}
-	for _, r := range h.rules {
-		if err := h.app.layout.names.define(r); err != nil {
-			return err
-		}
-		if err := r.provision(ctx); err != nil {
-			return fmt.Errorf("limit %q: %w", r.name, err)
-		}
-	}
-	for _, u := range h.Upgrades {
-		if err := u.provision(ctx); err != nil {
-			return fmt.Errorf("upgrade %q: %w", u.Class, err)
-		}
-		if !slices.Contains(h.app.purchaseHeaders, u.rail.Header()) {
-			h.app.purchaseHeaders = append(h.app.purchaseHeaders, u.rail.Header())
-		}
-	}
-	h.discovery = Discovery{Publication: h.Publication, app: h.app}
-	h.position = h.app.layout.add(ctx, h)
-	return nil
+	return h.Join(ctx, g)
 }
 
-// compileWhole checks, after compile, what only a complete handler can pass.
-func (h *Handler) compileWhole() error {
-	if len(h.rules) == 0 {
-		return errors.New("there is no limit; write x429 100/1m, or add limit <name> <rate>")
-	}
-	return h.compileUpgrades()
+// Edge sheds floods before authentication. It counts per client address, in
+// this process only, and refuses with a plain 429: no ticket, no signature and
+// no call to the store. It is never the authority on a quota.
+type Edge struct {
+	gate.Edge
+	acquired bool
 }
 
-// compile checks all that needs no running Caddy, and builds h.rules. The
-// Caddyfile parser calls it after each line, so that errors name the line.
-func (h *Handler) compile() (err error) {
-	if h.rules, err = compileRules(h.Rate, h.Limits, h.Concurrency); err != nil {
-		return err
-	}
-	if len(h.rules) > maxLimits {
-		return fmt.Errorf("one handler can have at most %d limits", maxLimits)
-	}
-	if err := h.check(); err != nil {
-		return err
-	}
-	if h.caller, err = newSelector("caller", cmp.Or(h.Caller, "{http.auth.user.id}")); err != nil {
-		return err
-	}
-	if h.styles, err = parseHeaderStyles(h.Headers); err != nil {
-		return err
-	}
-	// Retry-After is in whole seconds, and has to land inside the window.
-	if ttl := time.Duration(h.TicketTTL); ttl != 0 && (ttl < time.Second || ttl > 24*time.Hour) {
-		return errors.New("ticket_ttl must be from 1s to 24h, like ticket_ttl 30s")
-	}
-	if h.MaxWait < 0 {
-		return errors.New("max_wait must be above zero, like max_wait 2m")
-	}
-	if h.HandleErrors != "" && h.HandleErrors != "all" && h.HandleErrors != "browsers" {
-		return errors.New("write handle_errors all or handle_errors browsers")
-	}
+const edgePool = "edge"
 
-	var longest time.Duration
-	for _, r := range h.rules {
-		if !r.charge.DryRun {
-			longest = max(longest, r.charge.Window)
-		}
-	}
-	for _, r := range h.rules {
-		r.handler = h
-		r.charge.TicketTTL = cmp.Or(time.Duration(h.TicketTTL), min(max(longest/2, 5*time.Second), 30*time.Second))
-		r.charge.MaxWait = cmp.Or(time.Duration(h.MaxWait), max(2*r.charge.Window, 2*time.Minute))
-	}
-	return nil
+// CaddyModule returns the Caddy module information.
+func (*Edge) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.x429_edge", New: func() caddy.Module { return new(Edge) }}
 }
 
-// ServeHTTP implements caddyhttp.MiddlewareHandler.
-func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	if err := h.app.ready(); err != nil {
+// Provision implements caddy.Provisioner.
+func (e *Edge) Provision(ctx caddy.Context) error {
+	g, err := gateOf(ctx)
+	if err != nil {
 		return err
 	}
-	v := visitOf(r, h)
-	if v.asksForDiscovery() {
-		return h.discovery.serve(w, r)
-	}
-	if v.covers(h) {
-		return next.ServeHTTP(w, r)
-	}
+	e.acquired = true
+	return e.Join(ctx, g, acquireMemory(edgePool, "", nil).Memory)
+}
 
-	s := v.newStage(w)
-	if err := s.gather(h, r); err != nil {
+// Cleanup implements caddy.CleanerUpper.
+func (e *Edge) Cleanup() error {
+	if !e.acquired {
+		return nil
+	}
+	return release(edgePool)
+}
+
+// Discovery serves /.well-known/x429.json, which lists the keys that verify
+// tickets, and passes other requests on. It is for sites where a request for
+// that path does not reach an x429 handler.
+//
+// Its issuer and docs default to those of the site's x429 handlers.
+type Discovery struct{ gate.Discovery }
+
+// CaddyModule returns the Caddy module information.
+func (*Discovery) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.x429_discovery", New: func() caddy.Module { return new(Discovery) }}
+}
+
+// Provision implements caddy.Provisioner.
+func (d *Discovery) Provision(ctx caddy.Context) error {
+	g, err := gateOf(ctx)
+	if err != nil {
 		return err
 	}
-	var err error
-	if refusal := s.decide(r); refusal != nil {
-		err = s.refuse(r, refusal)
-	} else {
-		err = s.serve(r, next)
-	}
-	if err == nil { // else the visit goes on in the error routes
-		s.recycle()
-	}
-	return err
+	return d.Join(ctx, g)
 }
 
 var (
-	_ caddy.Provisioner           = (*Handler)(nil)
 	_ caddyhttp.MiddlewareHandler = (*Handler)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Edge)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Discovery)(nil)
+	_ caddy.Provisioner           = (*Handler)(nil)
+	_ caddy.Provisioner           = (*Edge)(nil)
+	_ caddy.Provisioner           = (*Discovery)(nil)
+	_ caddy.CleanerUpper          = (*Edge)(nil)
 )

@@ -1,21 +1,17 @@
 // Package x429 is a rate limiter for Caddy that answers "your turn is at
 // 14:03:47" instead of "try later", signs that, and keeps the turn free.
 //
-// This package is the Caddy layer. The decisions are made in package limiter,
-// and the wire format is in package ticket.
+// This package is the Caddy layer. It registers the modules, reads the Caddyfile
+// and looks after keys and stores. ARCHITECTURE.md maps the rest.
 package x429
 
 import (
 	"encoding/json"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
-	"github.com/caddyx429/caddy-x429/limiter"
+	"github.com/caddyx429/caddy-x429/internal/gate"
 	"github.com/caddyx429/caddy-x429/ticket"
 )
 
@@ -41,21 +37,7 @@ type App struct {
 	// Where counts and places are kept. Default: in memory.
 	StoreRaw json.RawMessage `json:"store,omitempty" caddy:"namespace=x429.stores inline_key=module"`
 
-	logger      *zap.Logger
-	store       limiter.Store
-	sharedStore bool
-	issuer      *ticket.Issuer
-	layout      layout
-
-	// purchaseHeaders are those that ask for or pay for an upgrade.
-	purchaseHeaders []string
-
-	proxyLog, noAddressLog, unsoldLog once
-	storeLog                          rate.Sometimes
-
-	// ready finishes what has to wait until the whole config is loaded, and is
-	// really to run. The http app may start first, so handlers call it too.
-	ready func() error
+	gate *gate.Gate
 }
 
 // CaddyModule returns the Caddy module information.
@@ -65,13 +47,9 @@ func (*App) CaddyModule() caddy.ModuleInfo {
 
 // Provision loads the keys and the store.
 func (a *App) Provision(ctx caddy.Context) error {
-	a.logger, a.storeLog.Interval = ctx.Logger(), 10*time.Second
-
-	a.purchaseHeaders = []string{ticket.HeaderUpgrade, ticket.HeaderMockPayment}
-	if err := registerMetrics(ctx); err != nil {
+	if err := gate.RegisterMetrics(ctx.GetMetricsRegistry(), runningGate); err != nil {
 		return err
 	}
-
 	keys, err := loadKeys(ctx, a.Keys)
 	if err != nil {
 		return err
@@ -80,45 +58,54 @@ func (a *App) Provision(ctx caddy.Context) error {
 	if a.StoreRaw == nil {
 		a.StoreRaw = json.RawMessage(`{"module": "memory"}`)
 	}
-	store, err := ctx.LoadModule(a, "StoreRaw")
+	loaded, err := ctx.LoadModule(a, "StoreRaw")
 	if err != nil {
 		return fmt.Errorf("store: %w", err)
 	}
-	module := store.(StoreModule)
-	if a.store, a.sharedStore = module.Store(), module.Shared(); a.sharedStore && len(a.Keys) == 0 {
+	module := loaded.(StoreModule)
+	if module.Shared() && len(a.Keys) == 0 {
 		return fmt.Errorf("all nodes on a shared store must sign with the same key; make one with `caddy x429 keygen x429.pem`, and add %s beside store", keyUsage)
 	}
 
-	a.ready = sync.OnceValue(func() error {
-		// Not before now, so that validating a config writes no files.
+	// These steps wait, so that validating a config writes no file and calls no server.
+	a.gate = gate.New(ctx.Logger(), module.Store(), module.Shared(), func() (*ticket.Issuer, error) {
 		if len(keys) == 0 {
 			key, err := generateStoredKey(ctx)
 			if err != nil {
-				return err
+				return nil, err
 			}
 			keys = append(keys, key)
 		}
-		a.issuer = ticket.NewIssuer(keys[0], keys[1:]...)
-		a.layout.survey()
 		module.Open()
-		return nil
+		return ticket.NewIssuer(keys[0], keys[1:]...), nil
 	})
 	return nil
 }
 
 // Start implements caddy.App.
-func (a *App) Start() error { return a.ready() }
+func (a *App) Start() error { return a.gate.Ready() }
 
 // Stop implements caddy.App.
 func (*App) Stop() error { return nil }
 
-// appOf returns the app of the config that is being provisioned.
-func appOf(ctx caddy.Context) (*App, error) {
+// gateOf returns the gate of the config that is being provisioned.
+func gateOf(ctx caddy.Context) (*gate.Gate, error) {
 	app, err := ctx.App("x429")
 	if err != nil {
 		return nil, err
 	}
-	return app.(*App), nil
+	return app.(*App).gate, nil
+}
+
+// runningGate returns that of the running config. The admin server and its
+// metrics may belong to another, which failed to load.
+func runningGate() (*gate.Gate, error) {
+	app, err := caddy.ActiveContext().AppIfConfigured("x429")
+	if err != nil {
+		return nil, err
+	}
+	g := app.(*App).gate
+	return g, g.Ready()
 }
 
 var (

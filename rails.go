@@ -8,9 +8,13 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddyx429/caddy-x429/internal/gate"
 	"github.com/caddyx429/caddy-x429/payment"
 	"github.com/caddyx429/caddy-x429/payment/x402"
 )
+
+// A RailModule is a Caddy module in the namespace x429.rails.
+type RailModule = gate.RailModule
 
 // MockRail takes signed receipts in place of money.
 type MockRail struct {

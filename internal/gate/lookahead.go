@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"net/http"
@@ -51,7 +51,7 @@ func leadsToLimits(route caddyhttp.Route) bool {
 		if sub, ok := handler.(*caddyhttp.Subroute); ok {
 			return slices.ContainsFunc(sub.Routes, leadsToLimits)
 		}
-		_, ok := handler.(*Handler)
+		_, ok := unwrap(handler).(*Handler)
 		return ok
 	})
 }
@@ -122,7 +122,7 @@ func (s *scout) routes(routes caddyhttp.RouteList) bool {
 }
 
 func (s *scout) handler(handler caddyhttp.MiddlewareHandler) bool {
-	switch h := handler.(type) {
+	switch h := unwrap(handler).(type) {
 	case *Handler:
 		return s.meet(h)
 	case *caddyhttp.Subroute:

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"cmp"
@@ -24,7 +24,8 @@ type Publication struct {
 	Docs string `json:"docs,omitempty"`
 }
 
-func (p Publication) check() error {
+// Check returns an error if a URL is invalid.
+func (p *Publication) Check() error {
 	for _, option := range []struct{ name, value string }{{"issuer", p.Issuer}, {"docs", p.Docs}} {
 		u, err := url.Parse(option.value)
 		valid := err == nil && (u.Scheme == "https" || u.Scheme == "http") && u.Host != "" && u.User == nil &&
@@ -56,31 +57,20 @@ func origin(r *http.Request) string {
 	return "http://" + strings.ToLower(r.Host)
 }
 
-// Discovery serves /.well-known/x429.json, which lists the keys that verify
-// tickets, and passes other requests on. It is for sites where a request for
-// that path does not reach an x429 handler.
-//
-// Its issuer and docs default to those of the site's x429 handlers.
+// Discovery is the x429_discovery handler. Every Handler has one too.
 type Discovery struct {
 	Publication
 
-	app      *App
+	gate     *Gate
 	position *position
 	rails    []string
 }
 
-// CaddyModule returns the Caddy module information.
-func (*Discovery) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.handlers.x429_discovery", New: func() caddy.Module { return new(Discovery) }}
-}
-
-// Provision checks the configuration and joins the app.
-func (d *Discovery) Provision(ctx caddy.Context) (err error) {
-	if d.app, err = appOf(ctx); err != nil {
-		return err
-	}
-	d.position = d.app.layout.add(ctx, d)
-	return d.check()
+// Join checks the configuration and makes the handler one of g's.
+func (d *Discovery) Join(ctx caddy.Context, g *Gate) error {
+	d.gate = g
+	d.position = d.gate.layout.add(ctx, d)
+	return d.Check()
 }
 
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
@@ -88,7 +78,7 @@ func (d *Discovery) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddy
 	if _, url := asSent(r); url.Path != discovery.Path {
 		return next.ServeHTTP(w, r)
 	}
-	if err := d.app.ready(); err != nil {
+	if err := d.gate.Ready(); err != nil {
 		return err
 	}
 	return d.serve(w, r)
@@ -102,7 +92,7 @@ func (d *Discovery) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-cache") // a client that meets a new kid needs the new list
-	return json.NewEncoder(w).Encode(discovery.New(d.issuerFor(r), d.Docs, d.app.issuer.Keys(), d.rails))
+	return json.NewEncoder(w).Encode(discovery.New(d.issuerFor(r), d.Docs, d.gate.issuer.Keys(), d.rails))
 }
 
 // asSent returns the method and URL of r before any rewrite.
@@ -110,8 +100,3 @@ func asSent(r *http.Request) (method string, url *url.URL) {
 	original := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
 	return original.Method, original.URL
 }
-
-var (
-	_ caddy.Provisioner           = (*Discovery)(nil)
-	_ caddyhttp.MiddlewareHandler = (*Discovery)(nil)
-)

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"encoding/json"

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"cmp"
@@ -18,6 +18,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/time/rate"
 
+	"github.com/caddyx429/caddy-x429/internal/identity"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/ticket"
 )
@@ -37,10 +38,10 @@ type rule struct {
 	scope    *Scope
 	match    caddyhttp.MatcherSets
 	everyone bool
-	by       selector
-	prefixes prefixes
+	by       identity.Selector
+	prefixes identity.Prefixes
 
-	plan, quota, cost *placeholder // each may be nil
+	plan, quota, cost *identity.Placeholder // each may be nil
 
 	settle      string // a canonical header name
 	countStatus []int
@@ -103,13 +104,13 @@ func compileLimit(l Limit) (*rule, error) {
 		return nil, err
 	}
 	if l.Quota != "" {
-		if r.quota, err = newValue("quota", l.Quota); err != nil {
+		if r.quota, err = identity.NewValue("quota", l.Quota); err != nil {
 			return nil, err
 		}
 	}
 	switch n, whole := wholeNumber(l.Cost); {
 	case strings.Contains(l.Cost, "{"):
-		if r.cost, err = newValue("cost", l.Cost); err != nil {
+		if r.cost, err = identity.NewValue("cost", l.Cost); err != nil {
 			return nil, err
 		}
 	case whole && n > 0:
@@ -152,17 +153,17 @@ func compileScope(s *Scope, limit limiter.Rate) (r *rule, err error) {
 		dryRunLog:   rate.Sometimes{Interval: 10 * time.Second},
 	}
 	if !r.everyone {
-		if r.by, err = newSelector("by", s.By...); err != nil {
+		if r.by, err = identity.NewSelector("by", s.By...); err != nil {
 			return nil, fmt.Errorf("%w, or by everyone", err)
 		}
 	}
-	s.IPv4Prefix, s.IPv6Prefix = cmp.Or(s.IPv4Prefix, defaultPrefixes.v4), cmp.Or(s.IPv6Prefix, defaultPrefixes.v6)
+	s.IPv4Prefix, s.IPv6Prefix = cmp.Or(s.IPv4Prefix, identity.DefaultPrefixes.V4), cmp.Or(s.IPv6Prefix, identity.DefaultPrefixes.V6)
 	if s.IPv4Prefix < 0 || s.IPv4Prefix > 32 || s.IPv6Prefix < 0 || s.IPv6Prefix > 128 {
 		return nil, errors.New("ipv4_prefix must be from 1 to 32 and ipv6_prefix from 1 to 128, like ipv6_prefix 56")
 	}
-	r.prefixes = prefixes{s.IPv4Prefix, s.IPv6Prefix}
+	r.prefixes = identity.Prefixes{V4: s.IPv4Prefix, V6: s.IPv6Prefix}
 	if s.Plan != nil {
-		if r.plan, err = newValue("plan", s.Plan.From); err != nil {
+		if r.plan, err = identity.NewValue("plan", s.Plan.From); err != nil {
 			return nil, err
 		}
 		if len(s.Plan.Counts) == 0 {
@@ -202,12 +203,17 @@ func (r *rule) provision(ctx caddy.Context) error {
 	return r.match.FromInterface(matchers)
 }
 
-// limitNames holds the definition of each named limit in a config.
-type limitNames map[string]string
+// Names holds the definition of each named limit in a config.
+type Names map[string]string
 
-func (n *limitNames) define(r *rule) error {
+// Define records the limit of h with the given name, which h.Check has seen.
+func (n *Names) Define(h *Handler, name string) error {
+	return n.define(h.rules[slices.IndexFunc(h.rules, func(r *rule) bool { return r.name == name })])
+}
+
+func (n *Names) define(r *rule) error {
 	if *n == nil {
-		*n = limitNames{}
+		*n = Names{}
 	}
 	if r.name == "" {
 		return nil

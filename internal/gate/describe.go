@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"net/http"
@@ -33,12 +33,13 @@ func (r *rule) dimensions() []string {
 	return r.scope.By
 }
 
-// describe returns the limits that can refuse, as an API's users see them.
-func (a *App) describe() discovery.API {
+// Describe returns the limits that can refuse, as an API's users see them.
+func (g *Gate) Describe() discovery.API {
+	g.surveyed.Do(g.layout.survey)
 	limits := func(applies func(*rule) bool) (limits []discovery.Limit) {
-		for _, r := range a.layout.rules {
+		for _, r := range g.layout.rules {
 			if !r.charge.DryRun && applies(r) {
-				limits = append(limits, a.layout.describeRule(r))
+				limits = append(limits, g.layout.describeRule(r))
 			}
 		}
 		return limits
@@ -46,7 +47,7 @@ func (a *App) describe() discovery.API {
 	return discovery.API{
 		Limits: limits(func(*rule) bool { return true }),
 		Applying: func(method, path string) []discovery.Limit {
-			met := a.layout.trace(method, path)
+			met := g.layout.trace(method, path)
 			return limits(func(r *rule) bool { return met[r.name] })
 		},
 	}
@@ -61,7 +62,7 @@ func (l *layout) describeRule(r *rule) discovery.Limit {
 		d.Per = "all clients together"
 	}
 	if r.cost != nil {
-		d.Cost = "{" + r.cost.name + "}"
+		d.Cost = "{" + r.cost.Name() + "}"
 	} else if r.charge.Cost > 1 {
 		d.Cost = strconv.FormatInt(r.charge.Cost, 10)
 	}
@@ -131,7 +132,7 @@ func (t *tracer) routes(routes caddyhttp.RouteList) bool {
 
 func (t *tracer) handlers(handlers []caddyhttp.MiddlewareHandler) bool {
 	for _, handler := range handlers {
-		switch h := handler.(type) {
+		switch h := unwrap(handler).(type) {
 		case *Handler:
 			for _, r := range h.rules {
 				t.met[r.name] = t.met[r.name] || t.matches(r.match) != no

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"crypto/hmac"
@@ -13,66 +13,50 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyx429/caddy-x429/internal/identity"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/ticket"
 )
 
-const edgePool = "edge"
-
-// Edge sheds floods before authentication. It counts per client address, in
-// this process only, and refuses with a plain 429: no ticket, no signature and
-// no call to the store. It is never the authority on a quota.
+// Edge is the x429_edge handler.
 type Edge struct {
 	// The count and the window, such as `600/1m`.
 	Rate string `json:"rate"`
 
 	Origin
 
-	app      *App
+	gate     *Gate
 	rule     *rule
 	position *position
 	memory   *limiter.Memory // apart from the store, so that a flood cannot fill that
 }
 
-// CaddyModule returns the Caddy module information.
-func (*Edge) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.handlers.x429_edge", New: func() caddy.Module { return new(Edge) }}
-}
-
-// Provision checks the configuration and joins the app.
-func (e *Edge) Provision(ctx caddy.Context) (err error) {
-	if err := e.compile(); err != nil {
+// Join checks the configuration and makes the handler one of g's. It counts
+// in memory.
+func (e *Edge) Join(ctx caddy.Context, g *Gate, memory *limiter.Memory) error {
+	if err := e.Check(); err != nil {
 		return err
 	}
-	if e.app, err = appOf(ctx); err != nil {
-		return err
-	}
-	e.position, e.memory, e.rule.edge = e.app.layout.add(ctx, e), acquireMemory(edgePool, "", nil).Memory, e
+	e.gate = g
+	e.position, e.memory, e.rule.edge = e.gate.layout.add(ctx, e), memory, e
 	return nil
 }
 
-func (e *Edge) compile() (err error) {
+// Check checks all that needs no running Caddy.
+func (e *Edge) Check() (err error) {
 	if e.rule, err = compileLimit(Limit{Rate: e.Rate}); err == nil && e.rule.charge.Count == 0 {
 		return errors.New("the edge needs a count above 0, like x429_edge 600/1m")
 	}
 	return err
 }
 
-// Cleanup implements caddy.CleanerUpper.
-func (e *Edge) Cleanup() error {
-	if e.memory == nil {
-		return nil
-	}
-	return release(edgePool)
-}
-
 // ServeHTTP implements caddyhttp.MiddlewareHandler.
 func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	if err := e.app.ready(); err != nil {
+	if err := e.gate.Ready(); err != nil {
 		return err
 	}
 	charges := [1]limiter.Charge{e.rule.charge}
-	charges[0].Bucket = edgeBucket(e.rule.root, defaultPrefixes.mask(e.app.clientAddress(r, varsOf(r))))
+	charges[0].Bucket = edgeBucket(e.rule.root, identity.DefaultPrefixes.Mask(e.gate.clientAddress(r, varsOf(r))))
 	d, err := e.memory.Decide(r.Context(), time.Now(), &limiter.Request{Charges: charges[:], Ticketless: true})
 	if err != nil || d.Outcome == limiter.Admitted {
 		e.rule.metrics.admitted.Inc()
@@ -112,9 +96,3 @@ func edgeBucket(limit limiter.Key, address [16]byte) limiter.Key {
 	copy(limit[len(limiter.Tag{}):], h.Sum(h.buf[:0]))
 	return limit
 }
-
-var (
-	_ caddy.Provisioner           = (*Edge)(nil)
-	_ caddy.CleanerUpper          = (*Edge)(nil)
-	_ caddyhttp.MiddlewareHandler = (*Edge)(nil)
-)

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"net/http"
@@ -16,14 +16,14 @@ const visitVar = "x429.visit"
 
 // A visit is one request on its way through any number of x429 handlers.
 type visit struct {
-	app    *App
+	gate   *Gate
 	client netip.Addr
 	method string   // as sent
 	url    *url.URL // as sent
 
 	clientKey string
 	ticket    *ticket.Signed // authentic, and not yet taken by a stage
-	purchase  http.Header    // those of app.purchaseHeaders that were sent
+	purchase  http.Header    // those of gate.purchaseHeaders that were sent
 
 	report report
 
@@ -37,7 +37,7 @@ func visitOf(r *http.Request, h *Handler) *visit {
 	vars := varsOf(r)
 	v, ok := vars[visitVar].(*visit)
 	if !ok {
-		v = &visit{app: h.app, client: h.app.clientAddress(r, vars)}
+		v = &visit{gate: h.gate, client: h.gate.clientAddress(r, vars)}
 		v.method, v.url = asSent(r)
 		v.report.attach(r, h.position.server)
 		vars[visitVar] = v
@@ -92,7 +92,7 @@ func (v *visit) charged(bucket limiter.Key) bool {
 func (v *visit) readHeaders(header http.Header) (err error) {
 	keys, tickets := header[ticket.HeaderClientKey], header[ticket.HeaderTicket]
 	delete(header, ticket.HeaderTicket)
-	for _, name := range v.app.purchaseHeaders {
+	for _, name := range v.gate.purchaseHeaders {
 		if values := header[name]; values != nil {
 			if v.purchase == nil {
 				v.purchase = http.Header{}
@@ -113,7 +113,7 @@ func (v *visit) readHeaders(header http.Header) (err error) {
 		v.clientKey = keys[0]
 	}
 	if len(tickets) == 1 {
-		v.ticket, err = v.app.issuer.Verify(tickets[0])
+		v.ticket, err = v.gate.issuer.Verify(tickets[0])
 	}
 	return err
 }

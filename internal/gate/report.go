@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"encoding/binary"
@@ -92,7 +92,7 @@ func (s *stage) limitName() string {
 // The memory store is hardly slower than the clock, so it is only sampled.
 func (s *stage) reportLatency(asked time.Time) {
 	const sampling = 16
-	if m := &s.rules[0].metrics; s.visit.app.sharedStore || m.decisions.Add(1)%sampling == 1 {
+	if m := &s.rules[0].metrics; s.visit.gate.sharedStore || m.decisions.Add(1)%sampling == 1 {
 		m.store.Observe(time.Since(asked).Seconds())
 	}
 }

@@ -1,12 +1,12 @@
-package x429
+package gate
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/prometheus/client_golang/prometheus"
 )
 
@@ -31,7 +31,7 @@ var (
 
 	collectors = []prometheus.Collector{
 		decisionsMetric, issuedMetric, redeemedMetric, rejectedMetric, paymentsMetric, fallbacksMetric, errorsMetric,
-		waitMetric, holdMetric, storeMetric, activityCollector{},
+		waitMetric, holdMetric, storeMetric,
 	}
 )
 
@@ -49,10 +49,11 @@ func newDesc(name, help string) *prometheus.Desc {
 	return prometheus.NewDesc(metricPrefix+name, help, []string{"limit"}, nil)
 }
 
-// registerMetrics adds the metrics to the registry of a config, unless they are there.
-func registerMetrics(ctx caddy.Context) error {
-	for _, c := range collectors {
-		err := ctx.GetMetricsRegistry().Register(c)
+// RegisterMetrics adds the metrics to a registry, unless they are there. At each
+// scrape, running returns the gate of the running config.
+func RegisterMetrics(registry prometheus.Registerer, running func() (*Gate, error)) error {
+	for _, c := range append(slices.Clip(collectors), &activityCollector{running}) {
+		err := registry.Register(c)
 		if _, again := errors.AsType[prometheus.AlreadyRegisteredError](err); err != nil && !again {
 			return err
 		}
@@ -82,26 +83,26 @@ func (r *rule) resolveMetrics() {
 }
 
 // activityCollector asks the running config's store at each scrape.
-type activityCollector struct{}
+type activityCollector struct{ running func() (*Gate, error) }
 
-func (activityCollector) Describe(descs chan<- *prometheus.Desc) {
+func (*activityCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- keysDesc
 	descs <- waitingDesc
 	descs <- expiredDesc
 }
 
-func (activityCollector) Collect(metrics chan<- prometheus.Metric) {
-	app, err := runningApp()
+func (c *activityCollector) Collect(metrics chan<- prometheus.Metric) {
+	gate, err := c.running()
 	if err != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	activities, err := app.survey(ctx)
+	activities, err := gate.survey(ctx)
 	if err != nil {
 		return // the other metrics matter most while the store is down
 	}
-	for i, r := range app.layout.rules {
+	for i, r := range gate.layout.rules {
 		metrics <- prometheus.MustNewConstMetric(keysDesc, prometheus.GaugeValue, float64(activities[i].Keys), r.name)
 		metrics <- prometheus.MustNewConstMetric(waitingDesc, prometheus.GaugeValue, float64(activities[i].Waiting), r.name)
 		metrics <- prometheus.MustNewConstMetric(expiredDesc, prometheus.CounterValue, float64(activities[i].Expired), r.name)

@@ -1,4 +1,6 @@
-package x429
+// Package block parses Caddyfile blocks from a table of their options, so that every
+// error names its line and a valid form.
+package block
 
 import (
 	"errors"
@@ -12,38 +14,43 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 )
 
-// An option is a kind of line in a Caddyfile block.
-type option struct {
-	// usage is both the grammar and the help: the name, then one <word> for
-	// each argument. A last "<word>..." takes one or more. A last " ..." leaves
-	// the whole line for parse to read from the dispenser.
+// An Option is a kind of line in a block.
+//
+// Its usage is both its grammar and its help: the name, then one <word> for each
+// argument. A last "<word>..." takes one or more. A last " ..." leaves the whole
+// line for its parse function to read from the dispenser.
+type Option struct {
 	usage  string
 	repeat bool
 	parse  func(args []string) error
 }
 
-const single, many = false, true
+// Once returns an option that may be given once. See Option for the form of usage.
+func Once(usage string, parse func(args []string) error) Option { return Option{usage, false, parse} }
+
+// Many returns an option that may be repeated.
+func Many(usage string, parse func(args []string) error) Option { return Option{usage, true, parse} }
 
 var optionName = regexp.MustCompile(`^[a-z0-9_]{1,24}$`)
 
-func (o option) name() string {
+func (o Option) name() string {
 	name, _, _ := strings.Cut(o.usage, " ")
 	return name
 }
 
-// parseBlock reads the block that follows, if any. It calls check, which may be
+// Parse reads the block that follows, if any. It calls check, which may be
 // nil, after each line, so that every error names its line.
-func parseBlock(d *caddyfile.Dispenser, check func() error, options ...option) error {
+func Parse(d *caddyfile.Dispenser, check func() error, options ...Option) error {
 	seen := map[string]bool{}
 	for nesting := d.Nesting(); d.NextBlock(nesting); {
 		line := d.Token()
-		i := slices.IndexFunc(options, func(o option) bool { return o.name() == line.Text })
+		i := slices.IndexFunc(options, func(o Option) bool { return o.name() == line.Text })
 		if i < 0 {
-			return errorAt(line, unknownOption(line.Text, options))
+			return ErrorAt(line, unknownOption(line.Text, options))
 		}
 		o := options[i]
 		if seen[line.Text] && !o.repeat {
-			return errorAt(line, fmt.Errorf("%s is given twice; write it once, as %s", line.Text, o.usage))
+			return ErrorAt(line, fmt.Errorf("%s is given twice; write it once, as %s", line.Text, o.usage))
 		}
 		seen[line.Text] = true
 
@@ -52,7 +59,7 @@ func parseBlock(d *caddyfile.Dispenser, check func() error, options ...option) e
 			err = check()
 		}
 		if err != nil {
-			return errorAt(line, err)
+			return ErrorAt(line, err)
 		}
 	}
 	return nil
@@ -60,7 +67,7 @@ func parseBlock(d *caddyfile.Dispenser, check func() error, options ...option) e
 
 // read parses the rest of the option's line. Its own errors quote no argument,
 // since one may be a secret.
-func (o option) read(d *caddyfile.Dispenser) error {
+func (o Option) read(d *caddyfile.Dispenser) error {
 	args, want := d.RemainingArgs(), strings.Count(o.usage, "<")
 	if len(args) < want || len(args) > want && !strings.HasSuffix(o.usage, "...") {
 		return fmt.Errorf("wrong number of arguments; write %s", o.usage)
@@ -73,7 +80,7 @@ func (o option) read(d *caddyfile.Dispenser) error {
 	return o.parse(args)
 }
 
-func unknownOption(name string, options []option) error {
+func unknownOption(name string, options []Option) error {
 	usages := make([]string, len(options))
 	for i, o := range options {
 		usages[i] = o.usage
@@ -87,8 +94,8 @@ func unknownOption(name string, options []option) error {
 // A placedError already names its line.
 type placedError struct{ error }
 
-// errorAt has err, if not nil, name the line of token, unless it names one.
-func errorAt(token caddyfile.Token, err error) error {
+// ErrorAt has err, if not nil, name the line of token, unless it names one.
+func ErrorAt(token caddyfile.Token, err error) error {
 	if _, placed := errors.AsType[placedError](err); placed || err == nil {
 		return err
 	}
@@ -97,8 +104,8 @@ func errorAt(token caddyfile.Token, err error) error {
 	return placedError{d.WrapErr(err)}
 }
 
-// parseGuest reads a line that names a module in the given namespace.
-func parseGuest(d *caddyfile.Dispenser, namespace, example string) (caddyfile.Unmarshaler, error) {
+// Guest reads a line that names a module in the given namespace.
+func Guest(d *caddyfile.Dispenser, namespace, example string) (caddyfile.Unmarshaler, error) {
 	d.NextArg()
 	id := namespace + "." + d.Val()
 	if _, err := caddy.GetModule(id); err != nil {
@@ -111,7 +118,21 @@ func parseGuest(d *caddyfile.Dispenser, namespace, example string) (caddyfile.Un
 	return caddyfile.UnmarshalModule(d, id)
 }
 
-func setString(field *string) func([]string) error {
+// Module reads the block of a guest module that takes no arguments, and then calls check.
+func Module(d *caddyfile.Dispenser, check func() error, options ...Option) error {
+	d.Next()
+	line := d.Token()
+	if d.CountRemainingArgs() > 0 {
+		return ErrorAt(line, fmt.Errorf("%s takes its options in a block, with lines like %s", line.Text, options[0].usage))
+	}
+	if err := Parse(d, nil, options...); err != nil {
+		return err
+	}
+	return ErrorAt(line, check())
+}
+
+// String stores the one argument, which must not be empty.
+func String(field *string) func([]string) error {
 	return func(args []string) error {
 		if *field = args[0]; *field == "" {
 			return errors.New("the value is empty")
@@ -120,14 +141,16 @@ func setString(field *string) func([]string) error {
 	}
 }
 
-func setStrings(field *[]string) func([]string) error {
+// Strings stores all arguments.
+func Strings(field *[]string) func([]string) error {
 	return func(args []string) error {
 		*field = args
 		return nil
 	}
 }
 
-func setNumber(field *int) func([]string) error {
+// Number stores a whole number above zero.
+func Number(field *int) func([]string) error {
 	return func(args []string) (err error) {
 		if *field, err = strconv.Atoi(args[0]); err != nil || *field <= 0 {
 			return fmt.Errorf("invalid number %q: write a whole number above 0, like 24", args[0])
@@ -136,7 +159,8 @@ func setNumber(field *int) func([]string) error {
 	}
 }
 
-func setDuration(field *caddy.Duration) func([]string) error {
+// Duration stores a duration above zero.
+func Duration(field *caddy.Duration) func([]string) error {
 	return func(args []string) error {
 		duration, err := caddy.ParseDuration(args[0])
 		if *field = caddy.Duration(duration); err != nil || duration <= 0 {

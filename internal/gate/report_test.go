@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"net/http"
@@ -14,11 +14,11 @@ import (
 // admitted request.
 func BenchmarkReporting(b *testing.B) {
 	h := &Handler{Rate: "1/s"}
-	if err := h.compile(); err != nil {
+	if err := h.Check(); err != nil {
 		b.Fatal(err)
 	}
 	h.rules[0].resolveMetrics()
-	v := &visit{app: new(App)}
+	v := &visit{gate: new(Gate)}
 	s := v.newStage(nil)
 	s.handlers, s.rules = []*Handler{h}, h.rules
 

@@ -1,4 +1,6 @@
-package x429
+// Package identity turns a request into the key that it is counted under, so that
+// one client is one key however it spells itself.
+package identity
 
 import (
 	"context"
@@ -20,33 +22,38 @@ import (
 
 var placeholderSyntax = regexp.MustCompile(`\{([^{}\s]+)\}`)
 
-// A selector reads placeholders from a request. They are looked up one by one,
+// A Selector reads placeholders from a request. They are looked up one by one,
 // never expanded as a template, so what a client sends stays text.
-type selector []placeholder
+type Selector []Placeholder
 
-type placeholder struct {
+// A Placeholder is one of Caddy's, read in a normal form.
+type Placeholder struct {
 	name   string
-	find   func(*http.Request) values
+	find   func(*http.Request) Values
 	normal func(string) string // folds the ways to spell one value
 }
 
-func (ph *placeholder) read(r *http.Request) values {
+// Name returns the placeholder without its braces.
+func (ph *Placeholder) Name() string { return ph.name }
+
+// Read returns the placeholder's values in r.
+func (ph *Placeholder) Read(r *http.Request) Values {
 	v := ph.find(r)
 	first := ph.normal(v[0])
 	if v[1] == v[0] {
-		return values{first, first}
+		return Values{first, first}
 	}
-	return values{first, ph.normal(v[1])}
+	return Values{first, ph.normal(v[1])}
 }
 
-// values are the first and last value of a placeholder, which differ only when
+// Values are the first and last value of a placeholder, which differ only when
 // a client repeats it.
-type values [2]string
+type Values [2]string
 
-// newSelector finds the placeholders in the arguments of an option. Text around
+// NewSelector finds the placeholders in the arguments of an option. Text around
 // them is the same for every request, and so is ignored.
-func newSelector(option string, args ...string) (s selector, err error) {
-	invalid := func(arg, cause string) (selector, error) {
+func NewSelector(option string, args ...string) (s Selector, err error) {
+	invalid := func(arg, cause string) (Selector, error) {
 		return nil, fmt.Errorf("%s: %q %s; write one like %[1]s {http.auth.user.id}, {http.request.header.X-Api-Key} or {http.vars.client_ip}", option, arg, cause)
 	}
 	for _, arg := range args {
@@ -67,9 +74,9 @@ func newSelector(option string, args ...string) (s selector, err error) {
 	return s, nil
 }
 
-// newValue is newSelector for an option whose argument is one placeholder alone.
-func newValue(option, arg string) (*placeholder, error) {
-	s, err := newSelector(option, arg)
+// NewValue is NewSelector for an option whose argument is one placeholder alone.
+func NewValue(option, arg string) (*Placeholder, error) {
+	s, err := NewSelector(option, arg)
 	if err != nil {
 		return nil, err
 	}
@@ -89,10 +96,10 @@ func caddyKnows(name string) bool {
 	return known
 }
 
-// keys returns the keys under root for the first values and for the last. The
+// Keys returns the keys under root for the first values and for the last. The
 // client's address stands in for an empty value, whose placeholder is then
 // named, and is the whole key of an empty selector.
-func (s selector) keys(root limiter.Key, r *http.Request, client netip.Addr, p prefixes) (keys [2]limiter.Key, empty string) {
+func (s Selector) Keys(root limiter.Key, r *http.Request, client netip.Addr, p Prefixes) (keys [2]limiter.Key, empty string) {
 	if len(s) == 0 {
 		k := p.key(root, client)
 		return [2]limiter.Key{k, k}, ""
@@ -107,7 +114,7 @@ func (s selector) keys(root limiter.Key, r *http.Request, client netip.Addr, p p
 	keys = [2]limiter.Key{root, root}
 	for i := range s {
 		ph := &s[i]
-		v := ph.read(r)
+		v := ph.Read(r)
 		if first := with(keys[0], ph.name, v[0]); keys[0] == keys[1] && v[0] == v[1] {
 			keys = [2]limiter.Key{first, first}
 		} else {
@@ -117,31 +124,43 @@ func (s selector) keys(root limiter.Key, r *http.Request, client netip.Addr, p p
 	return keys, empty
 }
 
+// KeyOf returns the key under root of a request with the given values: one for
+// each placeholder, or a client's address in place of any or of none.
+func (s Selector) KeyOf(root limiter.Key, values []string, p Prefixes) limiter.Key {
+	for i, value := range values {
+		if i < len(s) {
+			value = s[i].normal(value)
+		}
+		root = p.with(root, value)
+	}
+	return root
+}
+
 // newPlaceholder works out how to read a placeholder. Where a client has many
 // ways to spell one thing, they all read the same, or each would be a fresh quota.
-func newPlaceholder(name string) placeholder {
-	ph := placeholder{name, lookUp(name), strings.TrimSpace}
+func newPlaceholder(name string) Placeholder {
+	ph := Placeholder{name, lookUp(name), strings.TrimSpace}
 	if header, ok := strings.CutPrefix(name, "http.request.header."); ok {
 		header = http.CanonicalHeaderKey(header)
-		ph.find = func(r *http.Request) values { return ends(r.Header[header]) }
+		ph.find = func(r *http.Request) Values { return ends(r.Header[header]) }
 		if header == "Authorization" {
 			ph.normal = normalCredentials
 		}
 	} else if param, ok := strings.CutPrefix(name, "http.request.uri.query."); ok {
-		ph.find = func(r *http.Request) values { return ends(r.URL.Query()[param]) }
+		ph.find = func(r *http.Request) Values { return ends(r.URL.Query()[param]) }
 	} else if cookie, ok := strings.CutPrefix(name, "http.request.cookie."); ok {
 		inAnyCase := ph.find
-		ph.find = func(r *http.Request) values {
+		ph.find = func(r *http.Request) Values {
 			if named := r.CookiesNamed(cookie); len(named) > 0 {
-				return values{named[0].Value, named[len(named)-1].Value}
+				return Values{named[0].Value, named[len(named)-1].Value}
 			}
 			return inAnyCase(r)
 		}
 	} else if m := pathPlaceholder.FindStringSubmatch(name); m != nil {
 		whole := lookUp(m[1] + ".path")
-		ph.find = func(r *http.Request) values {
+		ph.find = func(r *http.Request) Values {
 			part := pathPart(whole(r)[0], m[2])
-			return values{part, part}
+			return Values{part, part}
 		}
 		ph.normal = strings.ToLower
 	}
@@ -157,10 +176,10 @@ func newPlaceholder(name string) placeholder {
 	return ph
 }
 
-func lookUp(name string) func(*http.Request) values {
-	return func(r *http.Request) values {
+func lookUp(name string) func(*http.Request) Values {
+	return func(r *http.Request) Values {
 		value, _ := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).GetString(name)
-		return values{value, value}
+		return Values{value, value}
 	}
 }
 
@@ -194,9 +213,9 @@ func normalCredentials(value string) string {
 	return strings.Join(fields, " ")
 }
 
-func ends(all []string) values {
+func ends(all []string) Values {
 	if len(all) == 0 {
-		return values{}
+		return Values{}
 	}
-	return values{all[0], all[len(all)-1]}
+	return Values{all[0], all[len(all)-1]}
 }

@@ -1,10 +1,9 @@
-package x429
+package gate
 
 import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -48,9 +47,6 @@ type stage struct {
 // spareStages keeps the bulk of a request's state from the garbage collector.
 var spareStages = sync.Pool{New: func() any { return new(stage) }}
 
-// callerRoot is the key from which all callers' derive.
-var callerRoot = limiter.NewKey("caller")
-
 func (v *visit) newStage(w http.ResponseWriter) *stage {
 	s := spareStages.Get().(*stage)
 	if s.response = &v.response; v.response.ResponseWriter != nil {
@@ -74,48 +70,6 @@ func (s *stage) recycle() {
 		bound: ticket.Terms{Charges: s.bound.Charges[:0]}, answer: ticket.Refusal{Violated: s.answer.Violated[:0]},
 	}
 	spareStages.Put(s)
-}
-
-// gather finds the request's buckets in h, and in the handlers ahead of it.
-func (s *stage) gather(h *Handler, r *http.Request) error {
-	err := s.include(h, r)
-	h.ahead.follow(r, func(next *Handler) bool {
-		if err != nil || len(s.rules)+2*len(next.rules) > limiter.MaxCharges {
-			return false
-		}
-		err = s.include(next, r)
-		return true
-	})
-
-	chooser := h
-	if i := slices.IndexFunc(s.handlers, func(h *Handler) bool { return h.Caller != "" }); i > 0 {
-		chooser = s.handlers[i]
-	}
-	callers, _ := chooser.caller.keys(callerRoot, r, s.visit.client, defaultPrefixes)
-	s.req.Caller = callers[0]
-	return err
-}
-
-func (s *stage) include(h *Handler, r *http.Request) error {
-	s.handlers = append(s.handlers, h)
-	for _, rule := range h.rules {
-		charges, n, err := rule.charges(r, s.visit.client)
-		if err != nil {
-			return err
-		}
-		for _, c := range charges[:n] {
-			if s.visit.charged(c.Bucket) {
-				continue
-			}
-			at := len(s.rules)
-			if !c.DryRun {
-				at = s.enforced
-				s.enforced++
-			}
-			s.rules, s.req.Charges = slices.Insert(s.rules, at, rule), slices.Insert(s.req.Charges, at, c)
-		}
-	}
-	return nil
 }
 
 // decide checks the ticket, if any, and asks the store. It returns nil if the
@@ -164,7 +118,7 @@ func (s *stage) ask(r *http.Request, now time.Time) (limiter.Decision, error) {
 	if s.wantsToBuy(now) {
 		return s.buy(r)
 	}
-	d, err := s.visit.app.store.Decide(r.Context(), now, &s.req)
+	d, err := s.visit.gate.store.Decide(r.Context(), now, &s.req)
 	s.reportLatency(now)
 	return d, err
 }
@@ -174,63 +128,7 @@ func (s *stage) ask(r *http.Request, now time.Time) (limiter.Decision, error) {
 func (s *stage) storeFailed(err error) {
 	errorsMetric.WithLabelValues(s.rules[0].name).Inc()
 	// A shared store reports its own outages, once each.
-	if app := s.visit.app; err != nil && !errors.Is(err, limiter.ErrUnreachable) && !errors.Is(err, context.Canceled) {
-		app.storeLog.Do(func() { app.logger.Error("the store cannot decide", zap.Error(err)) })
+	if gate := s.visit.gate; err != nil && !errors.Is(err, limiter.ErrUnreachable) && !errors.Is(err, context.Canceled) {
+		gate.storeLog.Do(func() { gate.logger.Error("the store cannot decide", zap.Error(err)) })
 	}
-}
-
-// takeTicket puts the visit's ticket into req, unless it is for another stage.
-func (s *stage) takeTicket(r *http.Request) error {
-	v := s.visit
-	if s.previous == nil {
-		if err := v.readHeaders(r.Header); err != nil {
-			return err
-		}
-	}
-	t := v.ticket
-	if t == nil {
-		return nil
-	}
-	here := func(id ticket.LimitID) bool {
-		return slices.ContainsFunc(s.rules[:s.enforced], func(r *rule) bool { return r.id == id })
-	}
-	elsewhere := func(id ticket.LimitID) bool { return v.app.layout.belongsElsewhere(id, s.handlers) }
-	if s.enforced == 0 || !t.Names(here) && t.Names(elsewhere) {
-		return t.CheckResource(v.resource())
-	}
-	if err := t.Check(s.terms(r)); err != nil {
-		return err
-	}
-	s.presented, v.ticket = t, nil
-	s.req.Ticket = &limiter.Ticket{ID: limiter.ParseTicketID(t.ID), NotBefore: t.NotBefore.Time(), NotAfter: t.NotAfter.Time()}
-	return nil
-}
-
-// terms returns what a ticket from this stage is bound to.
-func (s *stage) terms(r *http.Request) *ticket.Terms {
-	terms := &s.bound
-	if terms.Issuer != "" {
-		return terms
-	}
-	terms.Issuer, terms.Resource = s.handlers[0].discovery.issuerFor(r), s.visit.resource()
-	terms.ClientKey, terms.Caller = s.visit.clientKey, s.req.Caller
-	for i, c := range s.req.Charges[:s.enforced] {
-		terms.Charges = append(terms.Charges, ticket.Charge{Limit: s.rules[i].id, Bucket: c.Bucket, Cost: c.Cost})
-	}
-	return terms
-}
-
-// patience is how long to hold, rather than refuse, a request whose reserved
-// turn at another stage has come. Refusing it would waste that turn.
-func (s *stage) patience(now time.Time) time.Duration {
-	if t := s.visit.ticket; t != nil && limiter.ParseTicketID(t.ID).Reserved && !now.Before(t.NotBefore.Time()) {
-		// It has yet to reach that stage, and must while the ticket is good.
-		return max(t.NotAfter.Time().Sub(now)-time.Second/2, 0)
-	}
-	for earlier := range s.visit.stages {
-		if t := &earlier.decision.Ticket; earlier.open && t.ID.Reserved {
-			return 2 * t.NotAfter.Sub(t.NotBefore)
-		}
-	}
-	return 0
 }

@@ -1,6 +1,7 @@
-package x429
+package gate
 
 import (
+	"errors"
 	"io"
 	"net/http"
 
@@ -17,6 +18,31 @@ type response struct {
 	stage *stage
 	begun bool
 	lines headerLines
+}
+
+// serve passes an admitted request on, and settles up however it ends.
+func (s *stage) serve(r *http.Request, next caddyhttp.Handler) error {
+	if !s.open {
+		return next.ServeHTTP(s.ResponseWriter, r) // no limit applies
+	}
+	if s.decision.Wait > 0 {
+		defer readAhead(r)()
+		if goOn, err := s.hold(r); !goOn {
+			return err
+		}
+	}
+
+	defer s.finish() // a broken stream ends in a panic
+	err := next.ServeHTTP(s.response, r)
+	status := http.StatusOK
+	if err != nil {
+		status = http.StatusInternalServerError
+		if e, ok := errors.AsType[caddyhttp.HandlerError](err); ok && e.StatusCode != 0 {
+			status = e.StatusCode
+		}
+	}
+	s.begin(status) // if nothing was written, Caddy will write this
+	return err
 }
 
 func (w *response) begin(status int) {

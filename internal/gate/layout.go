@@ -1,8 +1,7 @@
-package x429
+package gate
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,20 +13,12 @@ import (
 	"github.com/caddyx429/caddy-x429/ticket"
 )
 
-// Origin ties together the handlers that one Caddyfile directive became.
-type Origin struct {
-	// Set by the Caddyfile adapter; leave it out when writing JSON. A site on
-	// several listeners gets a handler on each server, and those with one
-	// number share the counts of their `rate`.
-	Directive int `json:"directive,omitempty"`
-}
-
 // A layout knows where in the config's routes each of this module's handlers
 // sits. Caddy tells a handler nothing of the kind, and three things depend on
 // it: an unnamed limit's identity from one config to the next, which handlers
 // can decide together, and which belong to one site.
 type layout struct {
-	names     limitNames
+	names     Names
 	positions []*position
 	servers   []*caddyhttp.Server
 	rules     []*rule // one of each name
@@ -125,7 +116,7 @@ func (l *layout) walk(routes caddyhttp.RouteList, outer position, then lookahead
 			}
 		}
 		for j, handler := range route.Handlers {
-			switch h := handler.(type) {
+			switch h := unwrap(handler).(type) {
 			case *caddyhttp.Subroute:
 				l.walk(h.Routes, here, newLookahead(routes, i, j, then))
 			case *Handler:
@@ -142,117 +133,4 @@ func (l *layout) walk(routes caddyhttp.RouteList, outer position, then lookahead
 
 func (p *position) complete(found position) {
 	p.route, p.site, p.beforeUpstream = found.route, found.site, found.beforeUpstream
-}
-
-// describeMatchers returns text that stays the same while the matchers do.
-func describeMatchers(sets caddyhttp.MatcherSets) (all, hosts string) {
-	var matchers []string
-	for _, set := range sets {
-		for _, matcher := range set {
-			config, _ := json.Marshal(matcher) // without it, the name and order still tell routes apart
-			matchers = append(matchers, caddy.GetModuleName(matcher)+string(config))
-			if _, ok := matcher.(*caddyhttp.MatchHost); ok {
-				hosts += string(config)
-			}
-		}
-	}
-	slices.Sort(matchers)
-	return strings.Join(matchers, " "), hosts
-}
-
-// identifyUnnamed names each unnamed limit after its position and window. So it
-// keeps its counts through any edit but one to those, a change of count included.
-func (l *layout) identifyUnnamed() {
-	type twin struct {
-		Origin
-		definition string
-	}
-	type original struct {
-		name, identity string
-		servers        []*caddyhttp.Server
-	}
-	originals := map[twin]*original{}
-	alike, numbers := map[string]int{}, map[string]int{}
-
-	for _, p := range l.positions {
-		r, origin, name := unnamedRule(p.handler)
-		if r == nil {
-			continue
-		}
-		key := twin{origin, r.definition}
-		o := originals[key]
-		if o == nil || origin.Directive == 0 || slices.Contains(o.servers, p.server) {
-			identity := fmt.Sprintln(name, p.route, r.charge.Window)
-			alike[identity]++
-			o = &original{name: l.unusedName(name, numbers), identity: fmt.Sprint(identity, alike[identity])}
-			originals[key] = o
-		}
-		o.servers = append(o.servers, p.server)
-		r.identify(o.name, o.identity)
-	}
-}
-
-// unnamedRule returns the handler's unnamed rule, if any, and what to call it.
-func unnamedRule(handler caddyhttp.MiddlewareHandler) (r *rule, origin Origin, name string) {
-	switch h := handler.(type) {
-	case *Handler:
-		if h.Rate != "" {
-			return h.rules[0], h.Origin, "default"
-		}
-	case *Edge:
-		return h.rule, h.Origin, "edge"
-	}
-	return nil, Origin{}, ""
-}
-
-// unusedName returns the next of base, base_2, base_3... that no limit has.
-func (l *layout) unusedName(base string, numbers map[string]int) string {
-	for {
-		name := base
-		if numbers[base]++; numbers[base] > 1 {
-			name = fmt.Sprintf("%s_%d", base, numbers[base])
-		}
-		if _, taken := l.names[name]; !taken {
-			return name
-		}
-	}
-}
-
-// sharePublications gives each handler its site's issuer, docs and rails, so that
-// tickets and discovery agree whichever handlers they come from.
-func (l *layout) sharePublications() {
-	sites := map[string]Discovery{}
-	for _, p := range l.positions {
-		site := sites[p.site]
-		switch h := p.handler.(type) {
-		case *Discovery:
-			site.Publication = site.or(h.Publication)
-		case *Handler:
-			site.Publication = site.or(h.Publication)
-			for _, u := range h.Upgrades {
-				if !slices.Contains(site.rails, u.rail.Name()) {
-					site.rails = append(site.rails, u.rail.Name())
-				}
-			}
-		}
-		sites[p.site] = site
-	}
-	for _, p := range l.positions {
-		d, _ := p.handler.(*Discovery)
-		if h, ok := p.handler.(*Handler); ok {
-			d = &h.discovery
-		}
-		if site := sites[p.site]; d != nil {
-			d.Publication, d.rails = d.or(site.Publication), site.rails
-		}
-	}
-}
-
-// belongsElsewhere reports whether a limit is that of a handler, other than
-// those here, that the same request may pass through.
-func (l *layout) belongsElsewhere(id ticket.LimitID, here []*Handler) bool {
-	site := here[0].position.site
-	return slices.ContainsFunc(l.byLimit[id], func(h *Handler) bool {
-		return !slices.Contains(here, h) && (strings.HasPrefix(site, h.position.site) || strings.HasPrefix(h.position.site, site))
-	})
 }

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"encoding/json"
@@ -86,7 +86,8 @@ type Count int64
 // Unlimited exempts a plan from the limit.
 const Unlimited Count = -1
 
-func parseCount(s string) (Count, error) {
+// ParseCount reads a whole number or "unlimited".
+func ParseCount(s string) (Count, error) {
 	if s == "unlimited" {
 		return Unlimited, nil
 	}
@@ -111,6 +112,6 @@ func (c *Count) UnmarshalJSON(b []byte) (err error) {
 	if unquoted, err := strconv.Unquote(text); err == nil {
 		text = unquoted
 	}
-	*c, err = parseCount(text)
+	*c, err = ParseCount(text)
 	return err
 }

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddyx429/caddy-x429/internal/identity"
 	"github.com/caddyx429/caddy-x429/limiter"
 )
 
@@ -30,7 +31,7 @@ func (r *rule) charges(req *http.Request, client netip.Addr) (charges [2]limiter
 		return charges, 0, nil
 	}
 	if r.cost != nil {
-		for _, value := range r.cost.read(req) {
+		for _, value := range r.cost.Read(req) {
 			cost, _ := wholeNumber(value)
 			c.Cost = max(c.Cost, cost)
 		}
@@ -52,12 +53,12 @@ func (r *rule) countFor(req *http.Request) int64 {
 	if r.plan == nil && r.quota == nil {
 		return r.charge.Count
 	}
-	var plans, quotas values
+	var plans, quotas identity.Values
 	if r.plan != nil {
-		plans = r.plan.read(req)
+		plans = r.plan.Read(req)
 	}
 	if r.quota != nil {
-		quotas = r.quota.read(req)
+		quotas = r.quota.Read(req)
 	}
 	return min(r.count(plans[0], quotas[0]), r.count(plans[1], quotas[1]))
 }
@@ -81,7 +82,7 @@ func (r *rule) buckets(req *http.Request, client netip.Addr) [2]limiter.Key {
 	if r.everyone {
 		return [2]limiter.Key{r.root, r.root}
 	}
-	keys, empty := r.by.keys(r.root, req, client, r.prefixes)
+	keys, empty := r.by.Keys(r.root, req, client, r.prefixes)
 	if empty == "" {
 		return keys
 	}
@@ -101,19 +102,12 @@ func (r *rule) bucketNamed(key []string) (limiter.Key, error) {
 	if len(key) != max(len(r.by), 1) || slices.Contains(key, "") {
 		return limiter.Key{}, fmt.Errorf("the key of %q is one value for each of: %s", r.name, strings.Join(r.dimensions(), ", "))
 	}
-	if len(r.by) > 0 {
-		bucket := r.root
-		for i, ph := range r.by {
-			bucket = r.prefixes.with(bucket, ph.normal(key[i]))
-		}
-		return bucket, nil
-	}
-	addr, ok := parseAddress(key[0])
+	addr, isAddress := identity.ParseAddress(key[0])
 	switch {
-	case !ok:
+	case len(r.by) == 0 && !isAddress:
 		return limiter.Key{}, fmt.Errorf("the key of %q is a client's address, like 192.0.2.1", r.name)
 	case r.edge != nil:
-		return edgeBucket(r.root, r.prefixes.mask(addr)), nil
+		return edgeBucket(r.root, r.prefixes.Mask(addr)), nil
 	}
-	return r.prefixes.key(r.root, addr), nil
+	return r.by.KeyOf(r.root, key, r.prefixes), nil
 }

@@ -1,4 +1,4 @@
-package x429
+package gate
 
 import (
 	"errors"
@@ -51,7 +51,7 @@ func (s *stage) refusal(r *http.Request) *ticket.Refusal {
 		}
 		f.Code, f.Message = ticket.RateLimited, lead+inWords(d.Wait)+"."
 		if f.Ticket = s.presented; f.Ticket == nil || s.req.Ticket.ID != d.Ticket.ID {
-			f.Ticket = s.visit.app.issuer.Issue(d.Ticket.ID.String(), d.Ticket.NotBefore, d.Ticket.NotAfter, s.terms(r))
+			f.Ticket = s.visit.gate.issuer.Issue(d.Ticket.ID.String(), d.Ticket.NotBefore, d.Ticket.NotAfter, s.terms(r))
 		}
 	}
 	if f.Ticket != nil {
