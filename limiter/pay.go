@@ -1,6 +1,9 @@
 package limiter
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // An Upgrade is a paid way past some of a request's limits.
 type Upgrade struct {
@@ -30,7 +33,7 @@ func (r *Request) WithPayment() []Charge {
 	if r.Payment == nil {
 		return r.Charges
 	}
-	all := append(r.Charges[:len(r.Charges):len(r.Charges)], r.Payment.Capacity)
+	all := append(slices.Clip(r.Charges), r.Payment.Capacity)
 	if r.Payment.Once != nil {
 		all = append(all, *r.Payment.Once)
 	}

@@ -22,7 +22,7 @@ import (
 // MockName is the name of the mock rail.
 const MockName = "mock"
 
-// TrustClient, in place of a payer's key, trusts each ticket's own client key.
+// TrustClient stands, among the payers trusted, for each ticket's own client key.
 // Anyone can make such a receipt, so it is for demos and tests.
 const TrustClient = "client"
 

@@ -193,7 +193,7 @@ func (c *Client) probe(conn *connection) error {
 	ctx, cancel := context.WithTimeout(c.ctx, probeTimeout+3*c.timeout())
 	defer cancel()
 	info, err := conn.Do(ctx, conn.B().Info().Section("memory").Build()).ToString()
-	if _, refused := valkey.IsValkeyErr(err); refused {
+	if answer, ok := valkey.IsValkeyErr(err); ok && strings.HasPrefix(answer.Error(), "NOPERM") {
 		return fmt.Errorf("x429 needs the INFO command, to notice restarts and failovers: %w", err)
 	}
 
