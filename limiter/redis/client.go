@@ -47,9 +47,7 @@ type Client struct {
 	report      func(Event, error)
 
 	// conn is nil while the server is down, or has not been reached yet.
-	conn     atomic.Pointer[connection]
-	failures atomic.Int32
-	failed   chan error // asks for the connection to be given up
+	conn atomic.Pointer[connection]
 
 	latestTimeout atomic.Int64 // of the store opened last
 
@@ -67,7 +65,11 @@ type Client struct {
 	workers sync.WaitGroup
 }
 
-type connection struct{ valkey.Client }
+type connection struct {
+	valkey.Client
+	failures atomic.Int32 // in a row
+	failed   chan error   // asks for it to be given up
+}
 
 // CheckURL returns an error, which never quotes it, unless NewClient can use rawURL.
 func CheckURL(rawURL string) error {
@@ -101,7 +103,7 @@ func parseURL(rawURL string) (valkey.ClientOption, error) {
 func NewClient(rawURL, prefix string, report func(Event, error)) *Client {
 	c := &Client{
 		url: rawURL, prefix: "{" + prefix + "}" + formatVersion + ":", report: report,
-		failed: make(chan error, 1), started: time.Now(), local: limiter.NewMemory(time.Now(), fallbackMaxKeys),
+		started: time.Now(), local: limiter.NewMemory(time.Now(), fallbackMaxKeys),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c
@@ -136,18 +138,13 @@ func (c *Client) maintain(tried func()) {
 	for down, pause := false, probeInterval; c.ctx.Err() == nil; {
 		conn, err := c.connect()
 		if err == nil {
-			c.failures.Store(0)
-			select {
-			case <-c.failed: // from the last connection
-			default:
-			}
 			c.conn.Store(conn)
 			c.report(Up, nil)
 			down = false
 			tried()
 			connected := time.Now()
 			select {
-			case err = <-c.failed:
+			case err = <-conn.failed:
 			case <-c.ctx.Done():
 			}
 			c.conn.Store(nil)
@@ -180,7 +177,7 @@ func (c *Client) connect() (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := &connection{client}
+	conn := &connection{Client: client, failed: make(chan error, 1)}
 	if err := c.probe(conn); err != nil {
 		go conn.Close()
 		return nil, err
@@ -233,12 +230,12 @@ func (c *Client) run(ctx context.Context, timeout time.Duration, call *call) (an
 		a, err = c.exec(ctx, conn, call)
 	}
 	if err == nil {
-		c.failures.Store(0)
+		conn.failures.Store(0)
 		return a, nil
 	}
-	if c.conn.Load() == conn && c.failures.Add(1) >= failuresUntilDown {
+	if conn.failures.Add(1) >= failuresUntilDown {
 		select {
-		case c.failed <- err:
+		case conn.failed <- err:
 		default:
 		}
 	}
