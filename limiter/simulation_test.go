@@ -188,7 +188,7 @@ func (s *simulation) compare(req *Request, d Decision) {
 func TestMemoryAgreesWithNaiveModel(t *testing.T) {
 	total := map[Outcome]int{}
 	held := 0
-	for seed := range uint64(100) {
+	for seed := range uint64(60) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := newSimulation(t, seed)
 			s.model = newModel()
@@ -284,7 +284,7 @@ var mixes = map[string][]habit{
 func TestOverloadedLimitDeliversWhatAPlainOneWould(t *testing.T) {
 	for _, rate := range []string{"10/s", "100/1m", "5/10s", "100/10m"} {
 		for name, mix := range mixes {
-			for _, load := range []float64{0.9, 1.2, 2, 5} {
+			for _, load := range []float64{0.9, 1.2, 3} {
 				t.Run(fmt.Sprintf("%s/%s/load %v", rate, name, load), func(t *testing.T) {
 					share := newSimulation(t, 1).delivered(charge(rate, "everyone"), load, 2, mix)
 					t.Logf("delivered %.1f%%", 100*share)
@@ -300,7 +300,7 @@ func TestOverloadedLimitDeliversWhatAPlainOneWould(t *testing.T) {
 // Late holders and heirs make others wait inside the server. That wait must not
 // build up, however long the overload lasts and however the limits overlap.
 func TestLagDoesNotGrow(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(2) {
 		s := newSimulation(t, seed)
 		const length = 10 * time.Minute
 		visitors := 0

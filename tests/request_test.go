@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -67,6 +69,10 @@ func (c *client) send(method, path, body string, headers ...string) *answer {
 	c.Helper()
 	a := &answer{t: c.T}
 	resp, err := c.http.Do(c.request(method, path, body, headers...))
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		// Just after a reload, the old server may accept a connection and close it unread.
+		resp, err = c.http.Do(c.request(method, path, body, headers...))
+	}
 	if err != nil {
 		c.Error(err)
 		return a
