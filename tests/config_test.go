@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddyx429/caddy-x429/ticket"
 )
@@ -88,6 +89,7 @@ func TestJSONConfigThroughTheAdminAPI(t *testing.T) {
 	if status, body := s.adminCall("PATCH", handler+"/rate", "application/json", `"2/1h"`); status != 200 {
 		t.Fatal(body)
 	}
+	time.Sleep(500 * time.Millisecond) // for the old server to stop
 	c.wantStatuses("200", "/", "User: bob")
 	c.wantStatuses("429", "/", "User: cat")
 	if status, body := s.adminCall("PATCH", handler+"/limits/0/rate", "application/json", `"often"`); status == 200 || !strings.Contains(body, "like 100/1m") {
@@ -104,26 +106,26 @@ func TestCountsAndTicketsSurviveReloads(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachStore(t, func(s *server) {
 				config := func(rate, more string) string { return site(more + "\n" + fmt.Sprintf(limit, rate)) }
-				c := s.start(config("2/8s", "")).client(0, clientKey(1))
+				c := s.start(config("2/12s", "")).client(0, clientKey(1))
 				c.wantStatuses("200 200", "/api/a")
 				offer := c.get("/api/a").booked()
 
 				// They fail as they are parsed, provisioned and started.
 				taken := strings.Replace(site(""), "SITE", "UPSTREAM", 1)
-				for _, bad := range []string{config("9/8s", "x429"), config("9/8s", "@re path_regexp (\nabort @re"), config("9/8s", "") + taken} {
+				for _, bad := range []string{config("9/12s", "x429"), config("9/12s", "@re path_regexp (\nabort @re"), config("9/12s", "") + taken} {
 					if s.load(bad) == "" {
 						s.Fatalf("this loaded: %s", bad)
 					}
 				}
 				c = s.client(0, clientKey(1))
-				c.get("/api/a").limited().wantHeaders("RateLimit-Limit: 2; window=8")
+				c.get("/api/a").limited().wantHeaders("RateLimit-Limit: 2; window=12")
 
 				// Another limit comes first in the file, and the count rises.
-				s.reload(config("5/8s", "x429 /another/* 1/8s"))
+				s.reload(config("5/12s", "x429 /another/* 1/12s"))
 				c = s.client(0, clientKey(1))
-				c.get("/api/a").served().wantHeaders("RateLimit-Limit: 5; window=8", "RateLimit-Remaining: 2")
+				c.get("/api/a").served().wantHeaders("RateLimit-Limit: 5; window=12", "RateLimit-Remaining: 2")
 				c.wantStatuses("200 410", "/api/a", offer.due())
-				s.reload(config("5/8s", ""))
+				s.reload(config("5/12s", ""))
 				s.client(0, clientKey(1)).get("/api/a", offer.presented()).want(410, "ticket_spent")
 			})
 		})

@@ -33,7 +33,7 @@ func TestHundredReloadsUnderLoad(t *testing.T) {
 		}
 		failing := strings.Replace(config, "30/1h", "900/1h", 1) + "http://SITE2 {\n@bad path_regexp (\nabort @bad\n}"
 		for i := range 100 {
-			if next := []string{config, config, failing}[i%3]; (s.load(next) == "") == (next == failing) {
+			if next := []string{config, config, failing}[i%3]; (s.post(next) == "") == (next == failing) {
 				s.Fatalf("reload %d went the wrong way", i)
 			}
 		}

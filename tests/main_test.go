@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	// The tests mostly wait for their turn, so many can share a core.
-	_ = flag.Set("test.parallel", "16")
+	_ = flag.Set("test.parallel", "10")
 	os.Exit(m.Run())
 }
 

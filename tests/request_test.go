@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -68,11 +66,7 @@ func (c *client) request(method, path, body string, headers ...string) *http.Req
 func (c *client) send(method, path, body string, headers ...string) *answer {
 	c.Helper()
 	a := &answer{t: c.T}
-	resp, err := c.http.Do(c.request(method, path, body, headers...))
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-		// Just after a reload, the old server may accept a connection and close it unread.
-		resp, err = c.http.Do(c.request(method, path, body, headers...))
-	}
+	resp, err := despiteReload(c.http, func() *http.Request { return c.request(method, path, body, headers...) })
 	if err != nil {
 		c.Error(err)
 		return a

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"io"
 	"math"
 	"net/http"
@@ -104,11 +105,13 @@ func (s *server) crash() { s.Stop(os.Kill) }
 // adminCall returns the status and body of the admin API's answer.
 func (s *server) adminCall(method, path, contentType, body string) (int, string) {
 	s.Helper()
-	req, _ := http.NewRequest(method, "http://"+s.admin+path, strings.NewReader(body))
-	req.Header.Set("Content-Type", contentType)
-	req.Header.Set("Cache-Control", "must-revalidate") // reload even if nothing changed
-	req.Close = true                                   // a reload replaces the admin server
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := despiteReload(http.DefaultClient, func() *http.Request {
+		req, _ := http.NewRequest(method, "http://"+s.admin+path, strings.NewReader(body))
+		req.Header.Set("Content-Type", contentType)
+		req.Header.Set("Cache-Control", "must-revalidate") // reload even if nothing changed
+		req.Close = true
+		return req
+	})
 	if err != nil {
 		s.Fatal(err)
 	}
@@ -117,8 +120,26 @@ func (s *server) adminCall(method, path, contentType, body string) (int, string)
 	return resp.StatusCode, string(answer)
 }
 
-// load returns why the config was not loaded, or "".
+// despiteReload sends a request again if a server that a reload is replacing
+// accepted its connection and closed it unread.
+func despiteReload(client *http.Client, request func() *http.Request) (resp *http.Response, err error) {
+	for range 5 {
+		if resp, err = client.Do(request()); err == nil || !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !strings.Contains(err.Error(), "closed idle") {
+			break
+		}
+	}
+	return resp, err
+}
+
+// load returns why the config was not loaded, or "". Caddy answers before the
+// servers that it is done with have stopped, so load gives them time to.
 func (s *server) load(config string) string {
+	s.Helper()
+	defer time.Sleep(500 * time.Millisecond)
+	return s.post(config)
+}
+
+func (s *server) post(config string) string {
 	s.Helper()
 	contentType := "text/caddyfile"
 	if strings.HasPrefix(config, `{"`) {
