@@ -162,13 +162,13 @@ func (tx *transaction) finish(d *Decision) {
 }
 
 // dryRun charges the dry runs that have room, and returns those that have none.
-// One that the store cannot hold goes uncounted, so that it evicts nothing.
+// They get no new buckets once the store is half full, so as to crowd out nothing.
 func (tx *transaction) dryRun(at Instant) (violated ChargeSet) {
 	for i := len(tx.charges); i < len(tx.req.Charges); i++ {
 		b, cost := tx.buckets[i], tx.req.Charges[i].Cost
 		if cost > b.count || b.busy() || !b.fits(at, cost) {
 			violated = violated.With(i)
-		} else if tx.keep(1<<i, 0) {
+		} else if (!tx.fresh.Has(i) || 2*tx.store.size.Load() < tx.store.maxKeys) && tx.keep(1<<i, 0) {
 			b.admit(tx.now, at, cost)
 		}
 	}

@@ -42,7 +42,7 @@ func (m *Memory) evict(now Instant, req *Request) bool {
 	s := m.shardFor(victim)
 	now = s.lock(now)
 	defer s.mu.Unlock()
-	if b, _ := s.find(victim); b != nil && b.use(now) <= least {
+	if b, _ := s.find(victim); b != nil && (s.tally(victim).dryRun || b.use(now) <= least) {
 		s.drop(victim)
 		m.size.Add(-1)
 	}
@@ -76,6 +76,9 @@ func (s *shard) dropCaller(now Instant) bool {
 func (s *shard) leastUsed(now Instant, req *Request) (key Key, least float64, looked int) {
 	least = math.Inf(1)
 	consider := func(k Key, use float64) (more bool) {
+		if s.tally(k).dryRun {
+			use = 0
+		}
 		if use < least && !slices.ContainsFunc(req.WithPayment(), func(c Charge) bool { return c.Bucket == k }) {
 			key, least = k, use
 		}

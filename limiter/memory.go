@@ -83,7 +83,7 @@ func (m *Memory) Decide(_ context.Context, now time.Time, req *Request) (Decisio
 // Settle implements Store. It never fails.
 func (m *Memory) Settle(_ context.Context, now time.Time, req *Request, d Decision, changes []int64) (Budget, error) {
 	tx := transaction{store: m, req: req, wall: now}
-	tx.begin()
+	tx.begin(d.Ticket.ID.Reserved)
 	defer tx.end()
 	return tx.settle(d, changes), nil
 }
@@ -91,7 +91,7 @@ func (m *Memory) Settle(_ context.Context, now time.Time, req *Request, d Decisi
 // Cancel implements Store. It never fails.
 func (m *Memory) Cancel(_ context.Context, now time.Time, req *Request, d Decision) error {
 	tx := transaction{store: m, req: req, wall: now}
-	tx.begin()
+	tx.begin(d.Ticket.ID.Reserved)
 	defer tx.end()
 	tx.cancel(d)
 	return nil

@@ -249,6 +249,24 @@ func TestTimeGoingBackFreesNothing(t *testing.T) {
 	s.booked(ann, 10*second)
 }
 
+// The store's clock follows monotonic time, so to it a step of the wall clock is
+// a ticket whose stated times are off.
+func TestWallClockStepMovesNoTurn(t *testing.T) {
+	stepped := func(d Decision, step time.Duration) Decision {
+		d.Ticket.NotBefore, d.Ticket.NotAfter = d.Ticket.NotBefore.Add(-step), d.Ticket.NotAfter.Add(-step)
+		return d
+	}
+	s, ann := newStory(t), keyed("ann", charge("1/1m"))
+	s.admitted(ann)
+	ticket := s.booked(ann, minute)
+	s.expect(with(ann, stepped(ticket, minute)), verdict{Early, minute, true})
+	s.sleep(minute)
+	s.admitted(with(ann, ticket))
+	s.sleep(hour)
+	s.store.Sweep(s.now)
+	s.rejected(with(ann, stepped(ticket, -hour)), Expired)
+}
+
 func TestLargeCountsMergeCheaplyAndSafely(t *testing.T) {
 	s := newSimulation(t, 1)
 	limit := charge("5000/2m")

@@ -108,7 +108,7 @@ func (m *Memory) upgrades(now time.Time, req *Request, d *Decision) (available C
 		u.Wait = 0
 		paid := Request{Charges: req.Charges, Caller: req.Caller, Ticket: new(d.Ticket), Payment: &Payment{Upgrade: u}, Peek: true}
 		tx := transaction{store: m, req: &paid, wall: now}
-		tx.begin()
+		tx.begin(false)
 		if held := tx.booking(d.Ticket.ID); held == nil || !held.used {
 			if trial, _ := tx.pay(); trial.Outcome == Admitted {
 				available = available.With(i)

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"fmt"
 	"testing"
 	"time"
 )
@@ -117,4 +118,19 @@ func TestDearerRequestIsNotPromisedTheCheaperOnesPlace(t *testing.T) {
 	s.booked(stock("ann", tokens), 2*second)
 	s.unbooked(stock("ann", costing(tokens, 9)), 8*second)
 	s.booked(stock("ann", tokens), 2*second)
+}
+
+func TestDryRunCannotFillTheStore(t *testing.T) {
+	s, ann := newStory(t), stock("ann", charge("1/10s"))
+	s.store = s.store.WithMaxKeys(20)
+	for i := range 100 {
+		trial := dry(charge("1/1h"))
+		trial.Bucket = NewKey("trial").With(fmt.Sprint(i))
+		s.admitted(stock("flood", trial))
+	}
+	s.admitted(ann)
+	s.booked(ann, 10*second)
+	for i := range 17 {
+		s.admitted(stock("bob", charge("1/1h", i)))
+	}
 }

@@ -40,6 +40,7 @@ type first struct {
 // A tally is what a shard knows of one limit.
 type tally struct {
 	window  Instant // for its firsts
+	dryRun  bool    // its buckets are the first to be evicted
 	keys    int
 	expired int64 // places
 }
@@ -68,7 +69,8 @@ func (s *shard) tally(key Key) *tally {
 }
 
 // put stores b, which is not in the shard, in the smallest form that holds it.
-func (s *shard) put(key Key, b *bucket) {
+// It returns the tally of its limit.
+func (s *shard) put(key Key, b *bucket) *tally {
 	t := s.tally(key)
 	t.keys++
 	t.window = b.window
@@ -79,6 +81,7 @@ func (s *shard) put(key Key, b *bucket) {
 	} else {
 		s.buckets[key] = b
 	}
+	return t
 }
 
 // drop removes a bucket in either form, and reports whether there was one.

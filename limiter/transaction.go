@@ -29,7 +29,12 @@ type transaction struct {
 
 // run makes one decision.
 func (tx *transaction) run() (Decision, error) {
-	tx.begin()
+	// Most requests simply fit, and need no lock but their buckets'.
+	if tx.begin(tx.req.Ticket != nil); tx.req.Ticket == nil && !tx.simplyFits() {
+		tx.end()
+		*tx = transaction{store: tx.store, req: tx.req, wall: tx.wall}
+		tx.begin(true)
+	}
 	defer tx.end()
 	if tx.store.closed.Load() {
 		return Decision{}, ErrClosed
@@ -41,12 +46,25 @@ func (tx *transaction) run() (Decision, error) {
 	return d, nil
 }
 
-// begin takes the locks and brings the request's buckets up to date.
-func (tx *transaction) begin() {
+// simplyFits reports whether the request goes now, whoever its caller is.
+func (tx *transaction) simplyFits() bool {
+	for i, b := range tx.enforced() {
+		if cost := tx.charges[i].Cost; b.line != nil || b.busy() || b.admitted.sum()+cost > b.count {
+			return false
+		}
+	}
+	return true
+}
+
+// begin takes the locks, the caller's too if withCaller is set, and brings the
+// request's buckets up to date.
+func (tx *transaction) begin(withCaller bool) {
 	m, charges := tx.store, tx.req.WithPayment()
 	tx.all, tx.charges = charges, tx.req.Enforced()
-	tx.home = m.shardOf(tx.req.Caller.word() + charges[0].Bucket.word())
-	tx.locked.add(tx.home)
+	if withCaller {
+		tx.home = m.shardOf(tx.req.Caller.word() + charges[0].Bucket.word())
+		tx.locked.add(tx.home)
+	}
 	if t := tx.req.Ticket; t != nil {
 		tx.locked.add(shardID(t.ID.Serial))
 	}
@@ -82,7 +100,7 @@ func (tx *transaction) begin() {
 func (tx *transaction) end() {
 	for i := range tx.loose.all {
 		key := tx.all[i].Bucket
-		tx.store.shardFor(key).put(key, tx.buckets[i])
+		tx.store.shardFor(key).put(key, tx.buckets[i]).dryRun = tx.all[i].DryRun
 	}
 	for id := range tx.locked.all {
 		s := &tx.store.shards[id]

@@ -53,6 +53,16 @@ func TestNodesShareExactly(t *testing.T) {
 	wantSharedExactly(t, twoNodes(t, redis.URL(), twoLimits))
 }
 
+func TestUnnamedLimitIsSharedAcrossListeners(t *testing.T) {
+	t.Parallel()
+	redis := startRedis(t)
+	for _, want := range []string{"200", "200 429"} {
+		s := newServer(t).onRedis(redis.URL(), "timeout 5s").start(site("x429 2/1h"))
+		s.awaitLog("Redis is reachable")
+		s.client(0).wantStatuses(want, "/")
+	}
+}
+
 func TestEveryKeyExpiresAndNoneNamesAClient(t *testing.T) {
 	t.Parallel()
 	redis := startRedis(t)

@@ -42,6 +42,7 @@ func New(logger *zap.Logger, store limiter.Store, shared bool, open func() (*tic
 		purchaseHeaders: []string{ticket.HeaderUpgrade, ticket.HeaderMockPayment},
 		storeLog:        rate.Sometimes{Interval: 10 * time.Second},
 	}
+	g.layout.anyListener = shared
 	g.ready = sync.OnceValue(func() (err error) {
 		g.surveyed.Do(g.layout.survey)
 		g.issuer, err = open()

@@ -18,6 +18,10 @@ import (
 // it: an unnamed limit's identity from one config to the next, which handlers
 // can decide together, and which belong to one site.
 type layout struct {
+	// anyListener leaves listeners out of an unnamed limit's identity, since the
+	// nodes on a shared store may differ in them.
+	anyListener bool
+
 	names     Names
 	positions []*position
 	servers   []*caddyhttp.Server
@@ -45,7 +49,9 @@ func (l *layout) add(ctx caddy.Context, handler caddyhttp.MiddlewareHandler) *po
 	p := &position{handler: handler}
 	if p.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server); p.server != nil {
 		p.site = fmt.Sprintln(slices.Sorted(slices.Values(p.server.Listen)))
-		p.route = p.site
+		if !l.anyListener {
+			p.route = p.site
+		}
 	}
 	l.positions = append(l.positions, p)
 	return p

@@ -67,7 +67,7 @@ func main() {
 	b := new(bench)
 	only := flag.String("run", "", "run only the sections that match this `regexp`")
 	flag.StringVar(&b.peer, "peer", "", "compare with the Caddy at this `path`, built with mholt/caddy-ratelimit")
-	flag.IntVar(&b.rounds, "rounds", 7, "paired runs per CPU figure")
+	flag.IntVar(&b.rounds, "rounds", 5, "paired runs per CPU figure")
 	flag.DurationVar(&b.length, "length", time.Second, "length of each run, in whole seconds")
 	chart := flag.String("chart", "", "draw the CPU figures into this SVG `file`")
 	flag.Parse()
