@@ -1,28 +1,30 @@
 package limiter
 
-// decide reports false, having charged nothing, if the request should be
+// decide fills in d, which is zero. It reports false, having charged nothing, if the request should be
 // admitted but the store has no room to record that.
-func (tx *transaction) decide() (Decision, bool) {
+func (tx *transaction) decide(d *Decision) bool {
 	for _, b := range tx.enforced() {
 		b.askedBy(uint32(tx.req.Caller.word()), tx.now)
 	}
 	if tx.req.Ticket != nil {
-		if d, rejected := tx.checkTicket(); rejected {
-			return d, true
+		if rejection, rejected := tx.checkTicket(); rejected {
+			*d = rejection
+			return true
 		}
 	}
 	if beyond := tx.beyondCount(); beyond != 0 {
-		return Decision{Outcome: Impossible, Violated: beyond, Budget: tx.budget(beyond.first())}, true
+		*d = Decision{Outcome: Impossible, Violated: beyond, Budget: tx.budget(beyond.first())}
+		return true
 	}
 
 	paying := tx.req.Payment != nil
 	if paying && !tx.req.Ticket.ID.due(tx.now) {
-		return tx.pay()
+		return tx.pay(d)
 	}
 	if held := tx.duePlace(); held != nil {
 		covered := tx.covered(held)
 		if at := tx.earliest(max(tx.now, held.ID.Due), covered); at-tx.now <= tx.longestHold(held) {
-			return tx.admit(at, held, covered)
+			return tx.admit(d, at, held, covered)
 		}
 		// The place cannot be honoured, as after a cut in the count. Its
 		// holder gets a new ticket with the true time.
@@ -32,19 +34,21 @@ func (tx *transaction) decide() (Decision, bool) {
 	heir, room := tx.roomNow()
 	if paying && !tx.req.Ticket.ID.Reserved && (!room || tx.busy() != 0) {
 		// If paying is no use either, the ticket's time is past: it needs a new one.
-		if d, ok := tx.pay(); !d.Offers() {
-			return d, ok
+		if ok := tx.pay(d); !d.Offers() {
+			return ok
 		}
+		*d = Decision{}
 	}
 	if room {
-		return tx.admit(tx.now, nil, heir)
+		return tx.admit(d, tx.now, nil, heir)
 	}
 	at, longest, violated := tx.refusal()
 	// A punctual holder may be a fraction of a millisecond early.
 	if t := tx.req.Ticket; at-tx.now <= micros(tx.req.Patience) || t != nil && at <= t.ID.Due {
-		return tx.admit(at, nil, 0)
+		return tx.admit(d, at, nil, 0)
 	}
-	return tx.refuse(at, longest, violated), true
+	*d = tx.refuse(at, longest, violated)
+	return true
 }
 
 // earliest returns the first time from t on at which the request fits in all
@@ -104,19 +108,21 @@ func (tx *transaction) busy() (busy ChargeSet) {
 
 // admit charges the request at the given time, if it finds its slots free. In
 // the buckets covered it takes the place held or, if that is nil, inherits one.
-func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Decision, bool) {
+func (tx *transaction) admit(d *Decision, at Instant, held *booking, covered ChargeSet) bool {
 	if busy := tx.busy(); busy != 0 {
-		return tx.postpone(busy, held), true
+		*d = tx.postpone(busy, held)
+		return true
 	}
 
 	if tx.req.Peek {
-		return Decision{Outcome: Admitted}, true
+		*d = Decision{Outcome: Admitted}
+		return true
 	}
 	if !tx.spend(firstCharges(len(tx.charges))) {
-		return Decision{}, false
+		return false
 	}
 
-	d := Decision{Outcome: Admitted, Wait: (at - tx.now).duration(), At: at, Uncharged: tx.paymentCharges()}
+	d.Outcome, d.Wait, d.At, d.Uncharged = Admitted, (at - tx.now).duration(), at, tx.paymentCharges()
 	if held != nil {
 		tx.release(held)
 		d.Ticket = held.Ticket
@@ -132,8 +138,8 @@ func (tx *transaction) admit(at Instant, held *booking, covered ChargeSet) (Deci
 		}
 		b.admit(tx.now, at, cost)
 	}
-	tx.finish(&d)
-	return d, true
+	tx.finish(d)
+	return true
 }
 
 // spend makes room in the store for an admission to the given buckets, and uses

@@ -66,10 +66,10 @@ func (m *Memory) Issued(id TicketID) bool { return id.Epoch == m.epoch }
 func (m *Memory) Len() int { return int(m.size.Load()) }
 
 // Decide implements Store. An error is ErrFull or ErrClosed.
-func (m *Memory) Decide(_ context.Context, now time.Time, req *Request) (Decision, error) {
+func (m *Memory) Decide(_ context.Context, now time.Time, req *Request) (d Decision, err error) {
 	for {
 		tx := transaction{store: m, req: req, wall: now}
-		d, err := tx.run()
+		err = tx.run(&d)
 		switch {
 		case err == nil && len(req.Upgrades) > 0 && d.Offers():
 			d.Upgrades = m.upgrades(now, req, &d)

@@ -45,8 +45,8 @@ func (tx *transaction) paymentCharges() ChargeSet {
 	return firstCharges(len(tx.all)) &^ firstCharges(len(tx.req.Charges))
 }
 
-// pay admits the request on its payment, or says why not.
-func (tx *transaction) pay() (Decision, bool) {
+// pay admits the request on its payment, or says why not. Its results are those of decide.
+func (tx *transaction) pay(d *Decision) bool {
 	t, skips := tx.req.Ticket, tx.req.Payment.Skips
 	held := tx.booking(t.ID)
 	charged := firstCharges(len(tx.charges))&^skips | tx.paymentCharges()
@@ -59,27 +59,27 @@ func (tx *transaction) pay() (Decision, bool) {
 	}
 	switch capacity := len(tx.req.Charges); {
 	case blocked.Has(capacity + 1):
-		return Decision{Outcome: Replayed, Budget: tx.tightest()}, true
+		*d = Decision{Outcome: Replayed, Budget: tx.tightest()}
 	case blocked.Has(capacity):
-		return tx.offerAgain(SoldOut, held), true
+		*d = tx.offerAgain(SoldOut, held)
 	case blocked != 0:
-		return tx.offerAgain(Refused, held), true
+		*d = tx.offerAgain(Refused, held)
 	case tx.req.Peek:
-		return Decision{Outcome: Admitted, Paid: true}, true
+		*d = Decision{Outcome: Admitted, Paid: true}
 	case !tx.spend(charged):
-		return Decision{}, false
+		return false
+	default:
+		*d = Decision{Outcome: Admitted, At: tx.now, Paid: true, Uncharged: skips}
+		if held != nil {
+			// The place stays until Settle, in case the payment falls through.
+			held.used, d.Ticket = true, held.Ticket
+		}
+		for i := range charged.all {
+			tx.buckets[i].admit(tx.now, tx.now, tx.all[i].Cost)
+		}
+		tx.finish(d)
 	}
-
-	d := Decision{Outcome: Admitted, At: tx.now, Paid: true, Uncharged: skips}
-	if held != nil {
-		// The place stays until Settle, in case the payment falls through.
-		held.used, d.Ticket = true, held.Ticket
-	}
-	for i := range charged.all {
-		tx.buckets[i].admit(tx.now, tx.now, tx.all[i].Cost)
-	}
-	tx.finish(&d)
-	return d, true
+	return true
 }
 
 // fitsInsteadOf reports whether the i'th charge fits now, once the place held,
@@ -110,7 +110,7 @@ func (m *Memory) upgrades(now time.Time, req *Request, d *Decision) (available C
 		tx := transaction{store: m, req: &paid, wall: now}
 		tx.begin(false)
 		if held := tx.booking(d.Ticket.ID); held == nil || !held.used {
-			if trial, _ := tx.pay(); trial.Outcome == Admitted {
+			if trial := new(Decision); tx.pay(trial) && trial.Outcome == Admitted {
 				available = available.With(i)
 			}
 		}

@@ -27,23 +27,22 @@ type transaction struct {
 	callerRead bool
 }
 
-// run makes one decision.
-func (tx *transaction) run() (Decision, error) {
+// run makes one decision, into d.
+func (tx *transaction) run(d *Decision) error {
 	// Most requests simply fit, and need no lock but their buckets'.
 	if tx.begin(tx.req.Ticket != nil); tx.req.Ticket == nil && !tx.simplyFits() {
 		tx.end()
-		*tx = transaction{store: tx.store, req: tx.req, wall: tx.wall}
+		tx.fresh, tx.loose = 0, 0
 		tx.begin(true)
 	}
 	defer tx.end()
 	if tx.store.closed.Load() {
-		return Decision{}, ErrClosed
+		return ErrClosed
 	}
-	d, ok := tx.decide()
-	if !ok {
-		return Decision{}, ErrFull
+	if !tx.decide(d) {
+		return ErrFull
 	}
-	return d, nil
+	return nil
 }
 
 // simplyFits reports whether the request goes now, whoever its caller is.

@@ -3,6 +3,7 @@ package gate
 import (
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"testing"
 	"time"
 
@@ -29,6 +30,7 @@ func BenchmarkReporting(b *testing.B) {
 			for i := range requests {
 				requests[i] = caddyhttp.PrepareRequest(httptest.NewRequest("GET", "/", nil), caddy.NewReplacer(), nil, nil)
 			}
+			runtime.GC() // so that the garbage of making them is not counted
 			b.StartTimer()
 		}
 		v.report.attach(requests[i%len(requests)], nil)

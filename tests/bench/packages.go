@@ -52,7 +52,7 @@ func (b *bench) limiter() error {
 	b.atMost("longest stall while they are saved, ms", median(r["Stall/save-2 stall-ms"]), 10)
 	b.atMost("longest stall while they are surveyed, ms", median(r["Stall/survey-2 stall-ms"]), 2)
 
-	if r, err = b.goBench("", "Reporting", "1"); err != nil {
+	if r, err = b.goBench("/internal/gate", "Reporting", "1"); err != nil {
 		return err
 	}
 	b.atMost("metrics and log fields, µs", median(r["Reporting ns/op"])/1000, 0.3)
