@@ -57,8 +57,8 @@ var ErrUnreachable = errors.New("limiter: the store is out of reach")
 var ErrClosed = errors.New("limiter: the store is closed")
 
 // A Store keeps the calendars. Its methods are safe for concurrent use.
-// A refusal is a Decision; an error means that the store could not decide, and
-// that nothing was charged.
+// A refusal is a Decision; an error means that the store could not decide.
+// Nothing was charged then, unless a shared store's answer was lost on the way.
 type Store interface {
 	Inspector
 

@@ -51,7 +51,7 @@ type Handler struct {
 	// `legacy`, or `off`. Default: `ratelimit`.
 	Headers []string `json:"headers,omitempty"`
 
-	// Which refusals to leave to Caddy's error routes, with their headers set:
+	// Which 429s to leave to Caddy's error routes, with their headers set:
 	// `all`, or those for `browsers`. Default: none.
 	HandleErrors string `json:"handle_errors,omitempty"`
 

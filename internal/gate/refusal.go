@@ -78,9 +78,8 @@ func (s *stage) refuse(r *http.Request, f *ticket.Refusal) error {
 	}
 	setRefusalHeaders(lines, f, s.decision.Wait, &s.visit.report)
 
-	// Caddy would log every 5xx as an error, so an outage stays here.
 	status := f.Code.Status()
-	if status < 500 && (speaker.HandleErrors == "all" || speaker.HandleErrors == "browsers" && isNavigation(r)) {
+	if status == http.StatusTooManyRequests && (speaker.HandleErrors == "all" || speaker.HandleErrors == "browsers" && isNavigation(r)) {
 		return caddyhttp.HandlerError{Err: errors.New(f.Message), StatusCode: status, ID: f.RequestID}
 	}
 	writeRefusal(s.ResponseWriter, r, lines, f)

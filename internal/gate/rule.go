@@ -23,7 +23,7 @@ import (
 	"github.com/caddyx429/caddy-x429/ticket"
 )
 
-var nameSyntax = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,63}$`)
+var nameSyntax = regexp.MustCompile(`^[A-Za-z][\w.-]{0,63}$`)
 
 // A rule is a limit of any kind, checked and ready to apply to requests.
 type rule struct {
