@@ -113,14 +113,16 @@ func parseHandler(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
 	}
 	routes := h.NewRoute(matchers, handler)
 
-	// A handler without a matcher serves discovery itself. But in a named
-	// route Caddy keeps only the first of several handlers unless some route
-	// has a matcher, and would drop this one without a word.
-	if matchers == nil && !h.IsNamedRoute() {
-		return routes, nil
+	var discoveryMatchers caddy.ModuleMap
+	switch {
+	case h.IsNamedRoute():
+		// Unless some route there has a matcher, Caddy keeps only the first of
+		// a named route's handlers, and would drop this one without a word.
+		discoveryMatchers = caddy.ModuleMap{"vars": h.JSON(caddyhttp.VarsMatcher{"{http.request.orig_uri.path}": {discovery.Path}})}
+	case matchers == nil:
+		return routes, nil // the handler sees every request, and serves discovery itself
 	}
-	asSent := caddy.ModuleMap{"vars": h.JSON(caddyhttp.VarsMatcher{"{http.request.orig_uri.path}": {discovery.Path}})}
-	return append(h.NewRoute(asSent, &Discovery{gate.Discovery{Publication: handler.Publication}}), routes...), nil
+	return append(h.NewRoute(discoveryMatchers, &Discovery{gate.Discovery{Publication: handler.Publication}}), routes...), nil
 }
 
 func (h *Handler) parse(d *caddyfile.Dispenser, adaptation *adaptation) error {

@@ -27,6 +27,17 @@ type bucket struct {
 	otherAt Instant // and when any other last did
 }
 
+// newBucket returns an empty bucket with its first entries beside it in memory.
+// Among many keys, a decision costs mostly cache misses.
+func newBucket() *bucket {
+	b := new(struct {
+		bucket
+		room [4]entry
+	})
+	b.admitted.buf = b.room[:0]
+	return &b.bucket
+}
+
 // advance brings the bucket up to now. The other methods expect it to be.
 func (b *bucket) advance(now Instant) {
 	b.admitted.prune(now - b.window)

@@ -105,11 +105,8 @@ func (s *shard) find(key Key) (b *bucket, copied bool) {
 	if !ok {
 		return nil, false
 	}
-	return &bucket{
-		count:    int64(f.count),
-		window:   s.tally(key).window,
-		admitted: calendar{buf: append(make([]entry, 0, 4), entry{f.at, int64(f.cost)})},
-		asker:    f.asker,
-		askedAt:  f.at,
-	}, true
+	b = newBucket()
+	b.count, b.window, b.asker, b.askedAt = int64(f.count), s.tally(key).window, f.asker, f.at
+	b.admitted.add(f.at, int64(f.cost))
+	return b, true
 }

@@ -61,9 +61,13 @@ func (m *Memory) sweepShard(s *shard, now Instant) int {
 
 // SweepUntil calls Sweep at a good pace until ctx is done.
 func (m *Memory) SweepUntil(ctx context.Context) {
-	for tick := time.Tick(time.Second / 10); ; {
+	for {
+		pause := 2 * time.Second
+		if m.Len() > sweepBatch {
+			pause = time.Second / 10
+		}
 		select {
-		case now := <-tick:
+		case now := <-time.After(pause):
 			m.Sweep(now)
 		case <-ctx.Done():
 			return

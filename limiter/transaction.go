@@ -85,7 +85,7 @@ func (tx *transaction) begin(withCaller bool) {
 		b, copied := s.find(c.Bucket)
 		switch {
 		case b == nil:
-			b, tx.fresh = new(bucket), tx.fresh.With(i)
+			b, tx.fresh = newBucket(), tx.fresh.With(i)
 		case copied:
 			s.drop(c.Bucket)
 			tx.loose = tx.loose.With(i)

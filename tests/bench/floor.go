@@ -84,7 +84,7 @@ func (b *bench) startFloor(s *server, header http.Header, sign bool) error {
 	config, _ := json.Marshal(f) // strings always encode
 	path, err := b.write("floor.json", string(config))
 	if err == nil {
-		_, err = b.start(setup{name: "the same bytes", directives: "floor * " + path})
+		_, err = b.start(setup{name: "the same bytes", directives: "floor * " + path, global: s.global})
 	}
 	return err
 }

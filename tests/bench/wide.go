@@ -49,12 +49,15 @@ func (b *bench) http2() error {
 	if err != nil {
 		return err
 	}
+	if err := b.startFloor(servers[1], nil, false); err != nil {
+		return err
+	}
 	client := rig.HTTP2Client(0)
-	c, err := b.compare(servers, func(s *server) (float64, error) {
+	c, err := b.compare(b.servers, func(s *server) (float64, error) {
 		return s.cpuPerRequest(20_000, func(int) error { return served(get(client, s.url, nil)) })
 	})
 	if err == nil {
-		note("CPU: x429 / no limiter", c[1].over(c[0]))
+		b.atMost("CPU: x429 / the same bytes", c[1].over(c[2]), 1.1)
 	}
 	return err
 }
