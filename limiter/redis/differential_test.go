@@ -190,16 +190,7 @@ func TestScriptAgreesWithTheMemoryStore(t *testing.T) {
 	for seed := range uint64(40) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := &twins{T: t, rng: rand.New(rand.NewPCG(seed, 429)), now: time.Date(2027, 1, 2, 12, 0, 0, 0, time.UTC), seen: seen}
-			client := NewClient(server.URL(), fmt.Sprint("seed", seed), func(Event, error) {})
-			client.clock = func() time.Time { return w.now }
-			client.latestTimeout.Store(int64(time.Minute))
-			conn, err := client.connect()
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer conn.Close()
-			client.conn.Store(conn)
-			w.stores = [2]limiter.Store{limiter.NewMemory(w.now, 1_000_000), client.Store(time.Minute, Deny)}
+			w.stores = [2]limiter.Store{limiter.NewMemory(w.now, 1_000_000), onClock(t, server, fmt.Sprint("seed", seed), &w.now)}
 
 			perSecond := w.configure()
 			var wait time.Duration
@@ -218,4 +209,43 @@ func TestScriptAgreesWithTheMemoryStore(t *testing.T) {
 	if len(seen) != int(limiter.Replayed)+3 {
 		t.Errorf("the runs are too tame: they saw only %v", seen)
 	}
+}
+
+// onClock returns a store for which the server's clock reads *now.
+func onClock(t *testing.T, server *rig.Redis, prefix string, now *time.Time) limiter.Store {
+	client := NewClient(server.URL(), prefix, func(Event, error) {})
+	client.clock = func() time.Time { return *now }
+	client.latestTimeout.Store(int64(time.Minute))
+	conn, err := client.connect()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(conn.Close)
+	client.conn.Store(conn)
+	return client.Store(time.Minute, Deny)
+}
+
+func TestServerClockSteppingBackFreesNothing(t *testing.T) {
+	now := time.Now()
+	store := onClock(t, rig.NewRedis(t.TempDir()).Start(t), "test", &now)
+	req := &limiter.Request{Keyed: true, Charges: []limiter.Charge{{
+		Bucket: limiter.NewKey("limit"), Cost: 1, Rate: limiter.Rate{Count: 1, Window: time.Minute}, TicketTTL: time.Minute, MaxWait: time.Hour,
+	}}}
+	expect := func(want limiter.Outcome) *limiter.Ticket {
+		t.Helper()
+		d, err := store.Decide(t.Context(), time.Now(), req)
+		if d.Outcome != want {
+			t.Fatalf("got %+v, %v; want outcome %d", d, err, want)
+		}
+		return &d.Ticket
+	}
+	expect(limiter.Admitted)
+	req.Ticket = expect(limiter.Refused)
+	now = now.Add(time.Minute)
+	expect(limiter.Admitted)
+
+	now = now.Add(-time.Hour)
+	expect(limiter.Spent)
+	req.Ticket = nil
+	expect(limiter.Refused)
 }
