@@ -287,6 +287,17 @@ func TestLargeCountsMergeCheaplyAndSafely(t *testing.T) {
 	}
 }
 
+func TestBucketsUnderOneTagKeepTheirOwnWindows(t *testing.T) {
+	s, hourly := newStory(t), stock("ann", charge("1/1h"))
+	s.admitted(hourly)
+	for i := range 20 * shardCount { // so that some share its shard
+		s.admitted(stock("bob", charge("1/1m", i)))
+	}
+	s.sleep(2 * minute)
+	s.store.Sweep(s.now)
+	s.unbooked(hourly, 58*minute)
+}
+
 func TestFloodOfNewKeysNeverFreesAnExhaustedBucket(t *testing.T) {
 	const maxKeys = 50
 	s, ann := newStory(t), stock("ann", charge("3/1h", "ann"))

@@ -39,7 +39,7 @@ type first struct {
 
 // A tally is what a shard knows of one limit.
 type tally struct {
-	window  Instant // for its firsts
+	window  Instant // of all its firsts, so it changes only while there are no keys
 	dryRun  bool    // its buckets are the first to be evicted
 	keys    int
 	expired int64 // places
@@ -72,11 +72,12 @@ func (s *shard) tally(key Key) *tally {
 // It returns the tally of its limit.
 func (s *shard) put(key Key, b *bucket) *tally {
 	t := s.tally(key)
-	t.keys++
-	t.window = b.window
+	if t.keys++; t.keys == 1 {
+		t.window = b.window
+	}
 
 	e := b.admitted.entries()
-	if len(e) == 1 && b.line == nil && e[0].at == b.askedAt && !b.shared(b.askedAt) && b.admitted.sum() < math.MaxUint16 {
+	if len(e) == 1 && b.window == t.window && b.line == nil && e[0].at == b.askedAt && !b.shared(b.askedAt) && b.admitted.sum() < math.MaxUint16 {
 		s.firsts[key] = first{e[0].at, b.asker, uint16(b.admitted.sum()), uint16(min(b.count, math.MaxUint16))}
 	} else {
 		s.buckets[key] = b
