@@ -62,11 +62,8 @@ func parseApp(d *caddyfile.Dispenser, existing any) (any, error) {
 			app.Keys = append(app.Keys, Key{args[0], args[1]})
 			return nil
 		}),
-		block.Once("store <module> ...", func(args []string) error {
-			module, err := block.Guest(d, "x429.stores", "store memory")
-			if err == nil {
-				app.StoreRaw = caddyconfig.JSONModuleObject(module, "module", args[0], nil)
-			}
+		block.Once("store <module> ...", func([]string) (err error) {
+			app.StoreRaw, err = block.Guest(d, "x429.stores", "store memory")
 			return err
 		}),
 	)

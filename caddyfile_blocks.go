@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -81,11 +80,8 @@ func upgradeOptions(u *Upgrade, d *caddyfile.Dispenser) []block.Option {
 			u.Price.Amount, err = payment.ParseAmount(args[0])
 			return err
 		}),
-		block.Once("rail <module> ...", func(args []string) error {
-			module, err := block.Guest(d, "x429.rails", "rail mock")
-			if err == nil {
-				u.RailRaw = caddyconfig.JSONModuleObject(module, "module", args[0], nil)
-			}
+		block.Once("rail <module> ...", func([]string) (err error) {
+			u.RailRaw, err = block.Guest(d, "x429.rails", "rail mock")
 			return err
 		}),
 		block.Once("wait <duration>", func(args []string) error {

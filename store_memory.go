@@ -15,10 +15,7 @@ import (
 	"github.com/caddyx429/caddy-x429/limiter"
 )
 
-const (
-	defaultMaxKeys = 2_000_000
-	saveInterval   = 30 * time.Second
-)
+const saveInterval = 30 * time.Second
 
 // MemoryStore keeps counts and places in this process. They survive reloads and
 // graceful restarts.
@@ -67,7 +64,7 @@ func (s *MemoryStore) Cleanup() error {
 
 // Store implements StoreModule.
 func (s *MemoryStore) Store() limiter.Store {
-	return s.kept.WithMaxKeys(cmp.Or(s.MaxKeys, defaultMaxKeys))
+	return s.kept.WithMaxKeys(cmp.Or(s.MaxKeys, limiter.DefaultMaxKeys))
 }
 
 // Shared implements StoreModule.
@@ -93,7 +90,7 @@ type keptMemory struct {
 // it has a file.
 func acquireMemory(key any, file limiter.StateFile, logger *zap.Logger) *keptMemory {
 	pooled, _, _ := pool.LoadOrNew(key, func() (caddy.Destructor, error) {
-		m := &keptMemory{Memory: limiter.NewMemory(time.Now(), defaultMaxKeys), file: file, logger: logger}
+		m := &keptMemory{Memory: limiter.NewMemory(time.Now(), limiter.DefaultMaxKeys), file: file, logger: logger}
 		m.ctx, m.stop = context.WithCancel(context.Background())
 		if file == "" {
 			m.open()

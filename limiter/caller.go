@@ -61,7 +61,7 @@ func (c *caller) advance(now Instant) bool {
 	if c.standing != nil && c.standing.expires < now {
 		c.standing = nil
 	}
-	if now > c.until+micros(LapseMemory) {
+	if now > c.until+micros(lapseMemory) {
 		c.lapsed = false
 	}
 	return now <= c.until || c.lapsed

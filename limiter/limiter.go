@@ -33,17 +33,17 @@ const (
 	// costs them.
 	SharedHorizon = 10 * time.Second
 
-	// SharedMinWait is the nearest a keyless place may be in a bucket that
+	// sharedMinWait is the nearest a keyless place may be in a bucket that
 	// others use too. Retry-After cannot bring its holder back sooner, so an
 	// earlier place would only waste a short window.
-	SharedMinWait = time.Second
+	sharedMinWait = time.Second
 
-	// SlotWait is when to try again for a slot, whose release nobody can foresee.
-	SlotWait = time.Second
+	// slotWait is when to try again for a slot, whose release nobody can foresee.
+	slotWait = time.Second
 
-	// LapseMemory is how long after its last ticket a caller is remembered
+	// lapseMemory is how long after its last ticket a caller is remembered
 	// for having let a place expire.
-	LapseMemory = 10 * time.Minute
+	lapseMemory = 10 * time.Minute
 )
 
 // ErrFull reports that a request needs a new bucket, and that the store could

@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// DefaultMaxKeys bounds a Memory for which nobody has chosen a bound.
+const DefaultMaxKeys = 2_000_000
+
 // Memory is a Store in the memory of one process. Call Sweep regularly.
 //
 // It holds at most maxKeys entries, an entry being a bucket, a remembered

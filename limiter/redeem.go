@@ -5,7 +5,7 @@ import "slices"
 // checkTicket reports whether the ticket presented rules the request out.
 func (tx *transaction) checkTicket() (d Decision, rejected bool) {
 	t := tx.req.Ticket
-	ours := t.ID.Epoch == tx.store.epoch
+	ours := tx.store.Issued(t.ID)
 	b := tx.booking(t.ID)
 
 	if c := tx.knownCaller(); c != nil {
@@ -33,7 +33,7 @@ func (tx *transaction) checkTicket() (d Decision, rejected bool) {
 func (tx *transaction) offerAgain(outcome Outcome, b *booking) Decision {
 	t := tx.req.Ticket
 	wait := t.NotBefore.Sub(tx.wall)
-	if t.ID.Epoch == tx.store.epoch {
+	if tx.store.Issued(t.ID) {
 		wait = max(wait, (t.ID.Due - tx.now).duration())
 	}
 	d := Decision{Outcome: outcome, Ticket: *t, Wait: wait, Reserved: b != nil && !b.used}

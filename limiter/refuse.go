@@ -41,7 +41,7 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 			horizon = min(horizon, SharedHorizon)
 		}
 	} else if shared {
-		at = tx.earliest(max(at, tx.now+micros(SharedMinWait)), 0)
+		at = tx.earliest(max(at, tx.now+micros(sharedMinWait)), 0)
 	}
 
 	newCallers := 0
@@ -64,21 +64,21 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 func (tx *transaction) postpone(busy ChargeSet, held *booking) Decision {
 	b := held
 	if c := tx.knownCaller(); b == nil && c != nil && !tx.keyed(c) {
-		if s := c.standing; s != nil && !s.ID.Reserved && s.ID.Due > tx.now && s.ID.Due <= tx.now+micros(SlotWait) {
+		if s := c.standing; s != nil && !s.ID.Reserved && s.ID.Due > tx.now && s.ID.Due <= tx.now+micros(slotWait) {
 			b = s
 		}
 	}
 	fresh := b == nil
 	if fresh {
-		b = tx.issue(tx.now+micros(SlotWait), false, busy.first(), busy)
+		b = tx.issue(tx.now+micros(slotWait), false, busy.first(), busy)
 	}
 	return Decision{
 		Outcome:  Refused,
-		Wait:     SlotWait,
+		Wait:     slotWait,
 		Fresh:    fresh,
 		Ticket:   b.Ticket,
 		Reserved: b.ID.Reserved,
-		Budget:   Budget{Charge: busy.first(), Reset: SlotWait},
+		Budget:   Budget{Charge: busy.first(), Reset: slotWait},
 		Violated: busy,
 	}
 }

@@ -42,7 +42,6 @@ func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) 
 	}
 	s := &Signed{key: key, Ticket: Ticket{
 		ID:        id,
-		KeyID:     key.id,
 		Issuer:    issuer,
 		Resource:  resource,
 		Scope:     resource,
@@ -52,10 +51,7 @@ func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) 
 		NotAfter:  NewTimestamp(notAfter),
 		Nonce:     terms.nonce(key, id),
 	}}
-	var room [1024]byte
-	open := s.appendUnsigned(room[:0])
-	s.Sig = Signature(key.private, append(open, '}'))
-	s.json = string(s.appendSig(open))
+	s.json = s.Sign(key)
 
 	if terms.Fit() { // else they are too large to keep
 		s.terms = *terms

@@ -84,10 +84,14 @@ func (ts Timestamp) Time() time.Time {
 	return t
 }
 
-// Sign sets the ticket's KeyID and Sig.
-func (t *Ticket) Sign(key *SigningKey) {
+// Sign sets the ticket's KeyID and Sig. It returns what JSON now would, having
+// written most of that anyway.
+func (t *Ticket) Sign(key *SigningKey) string {
 	t.KeyID = key.ID()
-	t.Sig = Signature(key.private, t.SignedBytes())
+	var room [1024]byte
+	open := t.appendUnsigned(room[:0])
+	t.Sig = Signature(key.private, append(open, '}'))
+	return string(t.appendSig(open))
 }
 
 // SignedBy reports whether Sig is the signature of the ticket by key.

@@ -3,6 +3,7 @@
 package block
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 )
 
@@ -104,10 +106,12 @@ func ErrorAt(token caddyfile.Token, err error) error {
 	return placedError{d.WrapErr(err)}
 }
 
-// Guest reads a line that names a module in the given namespace.
-func Guest(d *caddyfile.Dispenser, namespace, example string) (caddyfile.Unmarshaler, error) {
+// Guest reads a line that names a module in the given namespace, and returns the
+// module's JSON with that name under "module".
+func Guest(d *caddyfile.Dispenser, namespace, example string) (json.RawMessage, error) {
 	d.NextArg()
-	id := namespace + "." + d.Val()
+	name := d.Val()
+	id := namespace + "." + name
 	if _, err := caddy.GetModule(id); err != nil {
 		var names []string
 		for _, module := range caddy.GetModules(namespace) {
@@ -115,7 +119,11 @@ func Guest(d *caddyfile.Dispenser, namespace, example string) (caddyfile.Unmarsh
 		}
 		return nil, fmt.Errorf("unknown module; this Caddy has %s, as in %s", strings.Join(names, " and "), example)
 	}
-	return caddyfile.UnmarshalModule(d, id)
+	module, err := caddyfile.UnmarshalModule(d, id)
+	if err != nil {
+		return nil, err
+	}
+	return caddyconfig.JSONModuleObject(module, "module", name, nil), nil
 }
 
 // Module reads the block of a guest module that takes no arguments, and then calls check.

@@ -68,7 +68,7 @@ func (l *layout) identifyUnnamed() {
 
 // unnamedRule returns the handler's unnamed rule, if any, and what to call it.
 func unnamedRule(handler caddyhttp.MiddlewareHandler) (r *rule, origin Origin, name string) {
-	switch h := unwrap(handler).(type) {
+	switch h := handler.(type) {
 	case *Handler:
 		if h.Rate != "" {
 			return h.rules[0], h.Origin, "default"

@@ -26,8 +26,6 @@ const (
 	probeInterval    = 250 * time.Millisecond
 	maxProbeInterval = 8 * time.Second
 	probeTimeout     = time.Second
-
-	fallbackMaxKeys = 2_000_000
 )
 
 // An Event is a change that an operator should hear of.
@@ -103,7 +101,7 @@ func parseURL(rawURL string) (valkey.ClientOption, error) {
 func NewClient(rawURL, prefix string, report func(Event, error)) *Client {
 	c := &Client{
 		url: rawURL, prefix: "{" + prefix + "}" + formatVersion + ":", report: report,
-		started: time.Now(), local: limiter.NewMemory(time.Now(), fallbackMaxKeys),
+		started: time.Now(), local: limiter.NewMemory(time.Now(), limiter.DefaultMaxKeys),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	return c
