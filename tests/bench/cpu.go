@@ -27,7 +27,7 @@ func (b *bench) compareWithFloor(l load, header http.Header, sign bool, setups .
 	if err := b.startFloor(servers[1], header, sign); err != nil {
 		return nil, nil, err
 	}
-	all, err := b.compare(b.servers, func(s *server) (float64, error) { return b.wrk(s, l) })
+	all, err := b.compare(b.servers, b.wrk(l))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -115,17 +115,17 @@ func (b *bench) issue() error {
 
 // redeem compares batches of redemptions with batches of plain admissions.
 func (b *bench) redeem() error {
-	const batch = 2000
+	const tickets = 3000 // a round; fewer than a node remembers
 	config := "x429 {\n limit api 1/1s {\n by {header.Key}\n }\n ticket_ttl 1m\n}"
 	servers, err := b.start(setup{name: "admitting", directives: config}, setup{name: "redeeming", directives: config})
 	if err != nil {
 		return err
 	}
 	client, round := rig.Client(0), 0
-	c, err := b.compare(servers, func(s *server) (float64, error) {
+	c, err := b.compare(servers, func(s *server) (driver, error) {
 		round++
-		headers := make([]http.Header, batch)
-		err := spread(batch, func(i int) error {
+		headers := make([]http.Header, tickets)
+		err := spread(tickets, func(i int) error {
 			headers[i] = http.Header{"Key": {fmt.Sprint(round, "-", i)}, "X429-Client-Key": {"bench"}}
 			if s != servers[1] {
 				return nil
@@ -134,11 +134,8 @@ func (b *bench) redeem() error {
 			headers[i].Set("X429-Ticket", ticket)
 			return err
 		})
-		if err != nil {
-			return 0, err
-		}
 		time.Sleep(time.Second)
-		return s.cpuPerRequest(batch, func(i int) error { return served(get(client, s.url, headers[i])) })
+		return &batches{size: tickets / b.turns(), send: func(i int) error { return served(get(client, s.url, headers[i])) }}, err
 	})
 	if err == nil {
 		b.atMost("redeeming - admitting, µs", c[1].minus(c[0]), 6)

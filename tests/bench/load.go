@@ -2,10 +2,14 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
 var (
@@ -19,87 +23,75 @@ type load struct {
 	refused bool   // whether a server with a limit should refuse it all
 }
 
-// costs holds, for each round, a server's CPU time per request in microseconds.
-type costs []float64
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
-// against returns the median of compare over the rounds, which pairs each
-// figure with the one taken closest in time.
-func (c costs) against(other costs, compare func(a, b float64) float64) float64 {
-	paired := make([]float64, len(c))
-	for i := range c {
-		paired[i] = compare(c[i], other[i])
-	}
-	return median(paired)
-}
-
-func (c costs) over(other costs) float64 {
-	return c.against(other, func(a, b float64) float64 { return a / b })
-}
-
-func (c costs) minus(other costs) float64 {
-	return c.against(other, func(a, b float64) float64 { return a - b })
-}
-
-// compare takes turns measuring each server, after a round to warm up, and
-// prints and returns their costs.
-func (b *bench) compare(servers []*server, measure func(*server) (float64, error)) ([]costs, error) {
-	all := make([]costs, len(servers))
-	for round := range 1 + b.rounds {
-		for i, s := range servers {
-			cost, err := measure(s)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", s.name, err)
-			}
-			if round > 0 {
-				all[i] = append(all[i], cost)
-			}
-		}
-	}
-	for i, s := range servers {
-		note(s.name+": server CPU per request, µs", median(all[i]))
-		b.bars = append(b.bars, bar{b.section, s.name, median(all[i])})
-	}
-	return all, nil
-}
-
 // compareUnder starts the setups and compares them under l.
 func (b *bench) compareUnder(l load, setups ...setup) ([]costs, error) {
 	servers, err := b.start(setups...)
 	if err != nil {
 		return nil, err
 	}
-	return b.compare(servers, func(s *server) (float64, error) { return b.wrk(s, l) })
+	return b.compare(servers, b.wrk(l))
 }
 
-// wrk loads s from the second core, and returns its CPU time per request.
-func (b *bench) wrk(s *server, l load) (float64, error) {
-	args := []string{"-c", "1", "wrk", "-t1", "-c32", fmt.Sprintf("-d%.0fs", b.length.Seconds()), s.url}
-	if l.script != "" {
-		script, err := b.write("load.lua", l.script)
-		if err != nil {
-			return 0, err
-		}
-		args = append(args, "-s", script)
-	}
-	before := s.CPUTime()
-	out, err := exec.Command("taskset", args...).CombinedOutput()
-	used := s.CPUTime() - before
-	if err != nil {
-		return 0, fmt.Errorf("running wrk (apt-get install wrk): %w: %s", err, out)
-	}
+// A wrk is a driver that runs that program, frozen between its turns.
+type wrk struct {
+	*rig.Process
+	wantRefused bool
+}
 
-	count := func(pattern *regexp.Regexp) (n float64) {
-		if m := pattern.FindSubmatch(out); m != nil {
-			n, _ = strconv.ParseFloat(string(m[1]), 64)
+func (b *bench) wrk(l load) func(*server) (driver, error) {
+	return func(s *server) (driver, error) {
+		// It stops itself before its first request.
+		script, err := b.write("load.lua", l.script+`
+			setup = function() os.execute("echo ready; kill -STOP $PPID") end`)
+		if err != nil {
+			return nil, err
+		}
+		p, err := rig.Start(exec.Command("wrk", "-t1", "-c32", "-d1h", "--timeout", "1m", "-s", script, s.url), "ready")
+		if err != nil {
+			return nil, fmt.Errorf("running wrk (apt-get install wrk): %w", err)
+		}
+		b.processes = append(b.processes, p)
+		return &wrk{p, l.refused && s.directives != ""}, nil
+	}
+}
+
+func (w *wrk) turn() error {
+	w.Signal(syscall.SIGCONT)
+	time.Sleep(turnLength)
+	w.Signal(syscall.SIGSTOP)
+	return nil
+}
+
+func (w *wrk) end() (int, error) {
+	w.Signal(syscall.SIGCONT)
+	for range 100 { // it ends only when the signal happens to reach its main thread
+		if w.Signal(os.Interrupt); w.Await("Transfer/sec", turnLength/4) == nil {
+			break
+		}
+	}
+	count := func(pattern *regexp.Regexp) (n int) {
+		if m := pattern.FindStringSubmatch(w.Output()); m != nil {
+			n, _ = strconv.Atoi(m[1])
 		}
 		return n
 	}
 	requests, refused := count(wrkRequests), count(wrkRefused)
-	wantRefused := l.refused && s.directives != ""
-	if requests == 0 || wantRefused && refused < 0.99*requests || !wantRefused && refused > 0 {
-		return 0, fmt.Errorf("the load did not go as meant:\n%s", out)
+	if requests == 0 || w.wantRefused && refused < requests*99/100 || !w.wantRefused && refused > 0 {
+		return 0, fmt.Errorf("the load did not go as meant:\n%s", w.Output())
 	}
-	return micros(used) / requests, nil
+	return requests, nil
 }
+
+// A batches is a driver that calls send with 0, 1 and so on, size times a turn.
+type batches struct {
+	size, sent int
+	send       func(i int) error
+}
+
+func (b *batches) turn() error {
+	first := b.sent
+	b.sent += b.size
+	return spread(b.size, func(i int) error { return b.send(first + i) })
+}
+
+func (b *batches) end() (int, error) { return b.sent, nil }

@@ -11,13 +11,16 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"regexp"
+	"strconv"
 	"time"
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	_ "github.com/caddyserver/caddy/v2/modules/standard"
 
 	_ "github.com/caddyx429/caddy-x429"
+	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
 // asCaddy makes this program be Caddy, so that it needs no other build.
@@ -25,14 +28,15 @@ const asCaddy = "X429_BENCH_AS_CADDY"
 
 // A bench is one run: its settings, and the servers of the current section.
 type bench struct {
-	peer    string
-	rounds  int
-	length  time.Duration
-	dir     string
-	section string
-	servers []*server
-	bars    []bar
-	missed  int
+	peer      string
+	rounds    int
+	length    time.Duration
+	dir       string
+	section   string
+	servers   []*server
+	processes []*rig.Process // the servers and all else that is running
+	bars      []bar
+	missed    int
 }
 
 type section struct {
@@ -67,8 +71,8 @@ func main() {
 	b := new(bench)
 	only := flag.String("run", "", "run only the sections that match this `regexp`")
 	flag.StringVar(&b.peer, "peer", "", "compare with the Caddy at this `path`, built with mholt/caddy-ratelimit")
-	flag.IntVar(&b.rounds, "rounds", 5, "paired runs per CPU figure")
-	flag.DurationVar(&b.length, "length", time.Second, "length of each run, in whole seconds")
+	flag.IntVar(&b.rounds, "rounds", 5, "rounds per CPU figure")
+	flag.DurationVar(&b.length, "length", time.Second, "how long each server runs in a round")
 	chart := flag.String("chart", "", "draw the CPU figures into this SVG `file`")
 	flag.Parse()
 	if err := b.run(*only); err != nil {
@@ -86,6 +90,10 @@ func (b *bench) run(only string) error {
 	if err != nil {
 		return err
 	}
+	// The clients and all other programs keep off the servers' core.
+	if out, err := exec.Command("taskset", "-a", "-p", "-c", "1", strconv.Itoa(os.Getpid())).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, out)
+	}
 	if b.dir, err = os.MkdirTemp("", "x429-bench"); err != nil {
 		return err
 	}
@@ -98,7 +106,7 @@ func (b *bench) run(only string) error {
 		fmt.Printf("\n%s\n", s.name)
 		b.section = s.name
 		err := s.run(b)
-		b.stopServers()
+		b.stopProcesses()
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}

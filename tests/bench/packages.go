@@ -16,7 +16,7 @@ type results map[string]costs
 func (b *bench) goBench(pkg, pattern, cpus string) (results, error) {
 	all := results{}
 	for range min(b.rounds, 3) {
-		out, err := exec.Command("go", "test", module+pkg, "-run", "^$", "-bench", pattern, "-cpu", cpus, "-benchtime", "500ms").CombinedOutput()
+		out, err := exec.Command("taskset", "-c", "0,1", "go", "test", module+pkg, "-run", "^$", "-bench", pattern, "-cpu", cpus, "-benchtime", "500ms").CombinedOutput()
 		if err != nil {
 			return nil, fmt.Errorf("%w: %s", err, out)
 		}

@@ -62,10 +62,3 @@ func spreadOver(workers, n int, do func(i int) error) error {
 	wg.Wait()
 	return errors.Join(errs...)
 }
-
-// cpuPerRequest returns the server's CPU time for each of n calls of send.
-func (s *server) cpuPerRequest(n int, send func(i int) error) (float64, error) {
-	before := s.CPUTime()
-	err := spread(n, send)
-	return micros(s.CPUTime()-before) / float64(n), err
-}

@@ -61,16 +61,16 @@ func (b *bench) start(setups ...setup) (servers []*server, err error) {
 		if s.Process, err = rig.StartCaddy(cmd, dir, path); err != nil {
 			return nil, fmt.Errorf("starting %s: %w", setup.name, err)
 		}
-		servers, b.servers = append(servers, s), append(b.servers, s)
+		servers, b.servers, b.processes = append(servers, s), append(b.servers, s), append(b.processes, s.Process)
 	}
 	return servers, nil
 }
 
-func (b *bench) stopServers() {
-	for _, s := range b.servers {
-		s.Stop(os.Kill)
+func (b *bench) stopProcesses() {
+	for _, p := range b.processes {
+		p.Stop(os.Kill)
 	}
-	b.servers = nil
+	b.servers, b.processes = nil, nil
 }
 
 // write puts a file into the run's folder, and returns its path.

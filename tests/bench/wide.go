@@ -14,12 +14,11 @@ import (
 // options admits through each feature that a request can meet.
 func (b *bench) options() error {
 	redis := rig.NewRedis(b.dir)
-	command := redis.Command()
-	process, err := rig.Start(exec.Command("taskset", append([]string{"-c", "1"}, command.Args...)...), rig.RedisReady)
+	process, err := rig.Start(redis.Command(), rig.RedisReady)
 	if err != nil {
 		return fmt.Errorf("starting Redis (apt-get install redis-server): %w", err)
 	}
-	defer process.Stop(os.Kill)
+	b.processes = append(b.processes, process)
 	key, err := b.write("key", "ed25519:"+strings.Repeat("A", 43))
 	if err != nil {
 		return err
@@ -53,8 +52,8 @@ func (b *bench) http2() error {
 		return err
 	}
 	client := rig.HTTP2Client(0)
-	c, err := b.compare(b.servers, func(s *server) (float64, error) {
-		return s.cpuPerRequest(20_000, func(int) error { return served(get(client, s.url, nil)) })
+	c, err := b.compare(b.servers, func(s *server) (driver, error) {
+		return &batches{size: 2000, send: func(int) error { return served(get(client, s.url, nil)) }}, nil
 	})
 	if err == nil {
 		b.atMost("CPU: x429 / the same bytes", c[1].over(c[2]), 1.1)
@@ -74,7 +73,7 @@ func (b *bench) admin() error {
 		request = function() n = n + 1; return wrk.format(nil, nil, {Key = run .. "-" .. n}) end`}
 	var limits struct{ Limits [1]struct{ Keys int } }
 	for limits.Limits[0].Keys < 1_000_000 {
-		if _, err := b.wrk(s, fill); err != nil {
+		if _, err := b.round(servers, b.wrk(fill)); err != nil {
 			return err
 		}
 		if err := getJSON(client, "http://"+s.admin+"/x429/limits", &limits); err != nil {
