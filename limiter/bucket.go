@@ -27,16 +27,15 @@ type bucket struct {
 	otherAt Instant // and when any other last did
 }
 
-// newBucket returns an empty bucket with its first entries beside it in memory.
-// Among many keys, a decision costs mostly cache misses.
-func newBucket() *bucket {
-	b := new(struct {
-		bucket
-		room [4]entry
-	})
-	b.admitted.buf = b.room[:0]
-	return &b.bucket
+// clone returns a copy of b with a calendar of its own. The two share a line.
+func (b *bucket) clone() *bucket {
+	c := *b
+	c.admitted = b.admitted.clone()
+	return &c
 }
+
+// reset empties b, which keeps only its memory.
+func (b *bucket) reset() { *b = bucket{admitted: calendar{buf: b.admitted.buf[:0]}} }
 
 // advance brings the bucket up to now. The other methods expect it to be.
 func (b *bucket) advance(now Instant) {

@@ -42,8 +42,8 @@ func (m *Memory) evict(now Instant, req *Request) bool {
 	s := m.shardFor(victim)
 	now = s.lock(now)
 	defer s.mu.Unlock()
-	if b, _ := s.find(victim); b != nil && (s.tally(victim).dryRun || b.use(now) <= least) {
-		s.drop(victim)
+	if b, form := s.find(victim); form != absent && (s.tally(victim).dryRun || b.use(now) <= least) {
+		s.drop(victim, form)
 		m.size.Add(-1)
 	}
 	return true
@@ -75,30 +75,15 @@ func (s *shard) dropCaller(now Instant) bool {
 // leastUsed samples the shard's buckets, passing over those of req.
 func (s *shard) leastUsed(now Instant, req *Request) (key Key, least float64, looked int) {
 	least = math.Inf(1)
-	consider := func(k Key, use float64) (more bool) {
+	s.each(shardSample, func(k Key, b *bucket) {
+		use := b.use(now)
 		if s.tally(k).dryRun {
 			use = 0
 		}
-		if use < least && !slices.ContainsFunc(req.WithPayment(), func(c Charge) bool { return c.Bucket == k }) {
+		if looked++; use < least && !slices.ContainsFunc(req.WithPayment(), func(c Charge) bool { return c.Bucket == k }) {
 			key, least = k, use
 		}
-		looked++
-		return looked%shardSample != 0
-	}
-	for k, f := range s.firsts {
-		use := float64(f.cost) / float64(max(f.count, 1))
-		if f.at <= now-s.tally(k).window {
-			use = 0
-		}
-		if !consider(k, use) {
-			break
-		}
-	}
-	for k, b := range s.buckets {
-		if !consider(k, b.use(now)) {
-			break
-		}
-	}
+	})
 	return key, least, looked
 }
 

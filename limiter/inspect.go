@@ -75,11 +75,11 @@ func (m *Memory) Usage(_ context.Context, wall time.Time, c Charge) (Usage, erro
 	now := s.lock(m.instant(wall))
 	defer s.mu.Unlock()
 
-	b, copied := s.find(c.Bucket)
-	if b == nil {
+	b, form := s.find(c.Bucket)
+	if form == absent {
 		return Usage{Count: c.Count, Remaining: c.Count}, nil
 	}
-	if copied && b.count == math.MaxUint16 {
+	if form == packedFirst && b.count == math.MaxUint16 {
 		b.count = max(b.count, c.Count)
 	}
 	b.advance(now)
@@ -96,7 +96,8 @@ func (m *Memory) Reset(_ context.Context, wall time.Time, c Charge) error {
 	s := m.shardFor(c.Bucket)
 	s.lock(m.instant(wall))
 	defer s.mu.Unlock()
-	if s.drop(c.Bucket) {
+	if _, form := s.find(c.Bucket); form != absent {
+		s.drop(c.Bucket, form)
 		m.size.Add(-1)
 	}
 	return nil

@@ -126,6 +126,8 @@ type shardSet [shardCount / 64]uint64
 
 func (s *shardSet) add(id shardID) { s[id/64] |= 1 << (id % 64) }
 
+func (s *shardSet) has(id shardID) bool { return s[id/64]&(1<<(id%64)) != 0 }
+
 func (s *shardSet) all(yield func(shardID) bool) {
 	for i, word := range s {
 		for ; word != 0; word &= word - 1 {

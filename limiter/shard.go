@@ -1,9 +1,6 @@
 package limiter
 
-import (
-	"math"
-	"sync"
-)
+import "sync"
 
 // shardCount is such that a shardID names every shard.
 const shardCount = 256
@@ -15,8 +12,9 @@ type shard struct {
 	mu    sync.Mutex
 	clock Instant // the latest time seen; it never runs backwards here
 
-	// A bucket is in one of these two.
+	// A bucket is in one of these three.
 	buckets map[Key]*bucket
+	fews    map[Key]few
 	firsts  map[Key]first
 
 	callers  map[Key]*caller
@@ -25,28 +23,20 @@ type shard struct {
 
 	peak int // the most entries since the maps were made
 
-	_ [64]byte // keeps the next shard's lock off this one's cache line
-}
-
-// A first is a bucket that holds a single admission, as most do in a flood of
-// new keys. It needs no allocation, and nothing from the garbage collector.
-type first struct {
-	at    Instant
-	asker uint32
-	cost  uint16
-	count uint16 // stops at its maximum, which is above any cost here
+	_ [56]byte // keeps the next shard's lock off this one's cache lines
 }
 
 // A tally is what a shard knows of one limit.
 type tally struct {
-	window  Instant // of all its firsts, so it changes only while there are no keys
+	keys    int     // buckets in any form
+	packed  int     // fews and firsts,
+	window  Instant // which all have this window
 	dryRun  bool    // its buckets are the first to be evicted
-	keys    int
-	expired int64 // places
+	expired int64   // places
 }
 
 func (s *shard) init() {
-	s.buckets, s.firsts = map[Key]*bucket{}, map[Key]first{}
+	s.buckets, s.fews, s.firsts = map[Key]*bucket{}, map[Key]few{}, map[Key]first{}
 	s.callers, s.bookings, s.limits = map[Key]*caller{}, map[uint64]*booking{}, map[Tag]*tally{}
 }
 
@@ -57,7 +47,9 @@ func (s *shard) lock(now Instant) Instant {
 	return s.clock
 }
 
-func (s *shard) len() int { return len(s.buckets) + len(s.firsts) + len(s.callers) + len(s.bookings) }
+func (s *shard) len() int {
+	return len(s.buckets) + len(s.fews) + len(s.firsts) + len(s.callers) + len(s.bookings)
+}
 
 func (s *shard) tally(key Key) *tally {
 	t := s.limits[key.Tag()]
@@ -68,46 +60,115 @@ func (s *shard) tally(key Key) *tally {
 	return t
 }
 
-// put stores b, which is not in the shard, in the smallest form that holds it.
-// It returns the tally of its limit.
-func (s *shard) put(key Key, b *bucket) *tally {
-	t := s.tally(key)
-	if t.keys++; t.keys == 1 {
+// A form says which of a shard's maps holds a bucket.
+type form uint8
+
+const (
+	absent form = iota
+	whole
+	packedFew
+	packedFirst
+)
+
+// unpack fills in b, which is empty, if the bucket is there in a packed form.
+func (s *shard) unpack(key Key, b *bucket) (found form) {
+	if f, ok := s.fews[key]; ok {
+		f.unpack(b)
+		found = packedFew
+	} else if f, ok := s.firsts[key]; ok {
+		f.unpack(b)
+		found = packedFirst
+	} else {
+		return absent
+	}
+	b.window = s.tally(key).window
+	return found
+}
+
+// find returns a bucket and its form. Unless that is whole, the bucket is a copy.
+func (s *shard) find(key Key) (*bucket, form) {
+	if b := s.buckets[key]; b != nil {
+		return b, whole
+	}
+	b := new(bucket)
+	return b, s.unpack(key, b)
+}
+
+// put stores a copy of b in place of the form that it was in. It packs it if it
+// may and can, and returns the tally of its limit.
+func (s *shard) put(key Key, b *bucket, was form, mayPack bool) *tally {
+	t, is := s.tally(key), whole
+	if t.packed == 0 {
 		t.window = b.window
 	}
-
-	e := b.admitted.entries()
-	if len(e) == 1 && b.window == t.window && b.line == nil && e[0].at == b.askedAt && !b.shared(b.askedAt) && b.admitted.sum() < math.MaxUint16 {
-		s.firsts[key] = first{e[0].at, b.asker, uint16(b.admitted.sum()), uint16(min(b.count, math.MaxUint16))}
-	} else {
-		s.buckets[key] = b
+	if mayPack && b.window == t.window && b.line == nil && !b.admitted.empty() {
+		is = s.pack(key, b)
+	}
+	if is == whole && was != whole {
+		s.buckets[key] = b.clone()
+	}
+	if is != was {
+		s.drop(key, was)
+		t.count(is, +1)
 	}
 	return t
 }
 
-// drop removes a bucket in either form, and reports whether there was one.
-func (s *shard) drop(key Key) bool {
-	before := len(s.buckets) + len(s.firsts)
-	delete(s.buckets, key)
-	delete(s.firsts, key)
-	if len(s.buckets)+len(s.firsts) == before {
-		return false
+// pack stores b in the smallest form that holds it, unless that is whole.
+func (s *shard) pack(key Key, b *bucket) form {
+	if b.fitsFirst() {
+		s.firsts[key] = b.asFirst()
+		return packedFirst
 	}
-	s.tally(key).keys--
-	return true
+	f, ok := b.asFew(s.fews[key].marks)
+	if !ok {
+		return whole
+	}
+	s.fews[key] = f
+	return packedFew
 }
 
-// find returns a bucket, or a copy in full form of a first, or nil.
-func (s *shard) find(key Key) (b *bucket, copied bool) {
-	if b := s.buckets[key]; b != nil {
-		return b, false
+// drop removes a bucket that is in the given form.
+func (s *shard) drop(key Key, f form) {
+	switch f {
+	case absent:
+		return
+	case whole:
+		delete(s.buckets, key)
+	case packedFew:
+		delete(s.fews, key)
+	case packedFirst:
+		delete(s.firsts, key)
 	}
-	f, ok := s.firsts[key]
-	if !ok {
-		return nil, false
+	s.tally(key).count(f, -1)
+}
+
+func (t *tally) count(f form, change int) {
+	if t.keys += change; f != whole {
+		t.packed += change
 	}
-	b = newBucket()
-	b.count, b.window, b.asker, b.askedAt = int64(f.count), s.tally(key).window, f.asker, f.at
-	b.admitted.add(f.at, int64(f.cost))
-	return b, true
+}
+
+// each yields up to limit buckets of each form. Those that were packed are copies,
+// which are good only until the next.
+func (s *shard) each(limit int, yield func(Key, *bucket)) {
+	var scratch bucket
+	blank := func(key Key) *bucket {
+		scratch.reset()
+		scratch.window = s.tally(key).window
+		return &scratch
+	}
+	sample(s.buckets, limit, yield)
+	sample(s.fews, limit, func(key Key, f few) { f.unpack(blank(key)); yield(key, &scratch) })
+	sample(s.firsts, limit, func(key Key, f first) { f.unpack(blank(key)); yield(key, &scratch) })
+}
+
+// sample yields up to limit entries, starting from a random one.
+func sample[V any](m map[Key]V, limit int, yield func(Key, V)) {
+	for key, value := range m {
+		if limit--; limit < 0 {
+			return
+		}
+		yield(key, value)
+	}
 }

@@ -94,23 +94,17 @@ func (s *shard) save(tickets bool) (saved savedShard) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	saved.Buckets = make([]savedBucket, 0, len(s.buckets)+len(s.firsts))
-	for key, f := range s.firsts {
-		saved.Buckets = append(saved.Buckets, savedBucket{
-			Key: key[:], Count: int64(f.count), Window: s.tally(key).window,
-			Admitted: []int64{int64(f.at), int64(f.cost)}, Asker: f.asker, AskedAt: f.at,
-		})
-	}
-	for key, b := range s.buckets {
+	saved.Buckets = make([]savedBucket, 0, s.len())
+	s.each(s.len(), func(key Key, b *bucket) {
 		if b.window == 0 {
-			continue // slots end with the process
+			return // slots end with the process
 		}
 		sb := savedBucket{key[:], b.count, b.window, b.admitted.save(), b.asker, b.askedAt, b.otherAt, nil}
 		if l := b.line; l != nil && tickets {
 			sb.Line = &savedLine{l.plan.save(), l.missed.save(), savePlaces(l.places), savePlaces(l.vacancies), l.longestTTL, l.debtUntil, l.ends}
 		}
 		saved.Buckets = append(saved.Buckets, sb)
-	}
+	})
 	if !tickets {
 		return saved
 	}
@@ -193,7 +187,7 @@ func (m *Memory) restoreShard(s *shard, saved *savedShard, tickets bool) error {
 			}
 		}
 		if b.advance(s.clock); !b.idle() {
-			s.put(Key(sb.Key), b)
+			s.put(Key(sb.Key), b, absent, true)
 		}
 	}
 	if !tickets {

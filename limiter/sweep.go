@@ -25,14 +25,19 @@ func (m *Memory) sweepShard(s *shard, now Instant) int {
 	before := s.len()
 	for key, b := range s.buckets {
 		if b.advance(now); b.idle() {
-			delete(s.buckets, key)
-			s.tally(key).keys--
+			s.drop(key, whole)
+		} else if now-b.askedAt >= restTime {
+			s.put(key, b, whole, true)
+		}
+	}
+	for key, f := range s.fews {
+		if f.latest() <= now-s.tally(key).window {
+			s.drop(key, packedFew)
 		}
 	}
 	for key, f := range s.firsts {
-		if t := s.tally(key); f.at <= now-t.window {
-			delete(s.firsts, key)
-			t.keys--
+		if f.at <= now-s.tally(key).window {
+			s.drop(key, packedFirst)
 		}
 	}
 	maps.DeleteFunc(s.callers, func(_ Key, c *caller) bool { return !c.advance(now) })
@@ -51,6 +56,7 @@ func (m *Memory) sweepShard(s *shard, now Instant) int {
 	// A map never shrinks, so replace those that a flood has left mostly empty.
 	if s.peak = max(s.peak, before); s.peak > 64 && s.len() < s.peak/4 {
 		s.buckets = maps.Collect(maps.All(s.buckets))
+		s.fews = maps.Collect(maps.All(s.fews))
 		s.firsts = maps.Collect(maps.All(s.firsts))
 		s.callers = maps.Collect(maps.All(s.callers))
 		s.bookings = maps.Collect(maps.All(s.bookings))
@@ -59,13 +65,11 @@ func (m *Memory) sweepShard(s *shard, now Instant) int {
 	return before
 }
 
-// SweepUntil calls Sweep at a good pace until ctx is done.
+// SweepUntil calls Sweep until ctx is done, at a pace that goes through a store
+// of any size in about ten seconds, and a small one sooner.
 func (m *Memory) SweepUntil(ctx context.Context) {
 	for {
-		pause := 2 * time.Second
-		if m.Len() > sweepBatch {
-			pause = time.Second / 10
-		}
+		pause := min(10*time.Second/time.Duration(1+m.Len()/sweepBatch), 2*time.Second)
 		select {
 		case now := <-time.After(pause):
 			m.Sweep(now)

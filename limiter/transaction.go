@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"math/rand/v2"
+	"sync"
 	"time"
 )
 
@@ -19,8 +20,10 @@ type transaction struct {
 	all     []Charge                // req.WithPayment()
 	charges []Charge                // those that are enforced, which come first
 	buckets [MaxCharges + 2]*bucket // in the order of all
-	fresh   ChargeSet               // buckets that have no room in the store
-	loose   ChargeSet               // buckets that have, and go into their shard at the end
+	forms   [MaxCharges + 2]form    // in which they were found
+	drafts  ChargeSet               // buckets that were not found whole, and are borrowed
+	fresh   ChargeSet               // drafts that have no room in the store
+	lively  ChargeSet               // drafts that had no time to rest
 
 	callerKey  Key
 	caller     *caller
@@ -30,9 +33,8 @@ type transaction struct {
 // run makes one decision, into d.
 func (tx *transaction) run(d *Decision) error {
 	// Most requests simply fit, and need no lock but their buckets'.
-	if tx.begin(tx.req.Ticket != nil); tx.req.Ticket == nil && !tx.simplyFits() {
+	if tx.begin(tx.req.Ticket != nil); tx.req.Ticket == nil && !tx.simplyFits() && !tx.tryLockHome() {
 		tx.end()
-		tx.fresh, tx.loose = 0, 0
 		tx.begin(true)
 	}
 	defer tx.end()
@@ -61,8 +63,7 @@ func (tx *transaction) begin(withCaller bool) {
 	m, charges := tx.store, tx.req.WithPayment()
 	tx.all, tx.charges = charges, tx.req.Enforced()
 	if withCaller {
-		tx.home = m.shardOf(tx.req.Caller.word() + charges[0].Bucket.word())
-		tx.locked.add(tx.home)
+		tx.locked.add(tx.findHome())
 	}
 	if t := tx.req.Ticket; t != nil {
 		tx.locked.add(shardID(t.ID.Serial))
@@ -82,13 +83,9 @@ func (tx *transaction) begin(withCaller bool) {
 	for i := range charges {
 		c := &charges[i]
 		s := m.shardFor(c.Bucket)
-		b, copied := s.find(c.Bucket)
-		switch {
-		case b == nil:
-			b, tx.fresh = newBucket(), tx.fresh.With(i)
-		case copied:
-			s.drop(c.Bucket)
-			tx.loose = tx.loose.With(i)
+		b := s.buckets[c.Bucket]
+		if b == nil {
+			b = tx.draft(i, s)
 		}
 		b.count, b.window = c.Count, micros(c.Window)
 		b.advance(tx.now)
@@ -96,14 +93,57 @@ func (tx *transaction) begin(withCaller bool) {
 	}
 }
 
+func (tx *transaction) findHome() shardID {
+	tx.home = tx.store.shardOf(tx.req.Caller.word() + tx.all[0].Bucket.word())
+	return tx.home
+}
+
+// tryLockHome adds the caller's lock to those that begin took, if that needs no
+// waiting: it is out of order. If it fails, the transaction has to start again.
+func (tx *transaction) tryLockHome() bool {
+	home := &tx.store.shards[tx.findHome()]
+	if !tx.locked.has(tx.home) && !home.mu.TryLock() {
+		return false
+	}
+	tx.locked.add(tx.home)
+	return home.clock <= tx.now
+}
+
+// drafts are buckets on loan to a transaction.
+var drafts = sync.Pool{New: func() any { return new(bucket) }}
+
+// draft returns the i'th bucket, which is packed in s or else new.
+func (tx *transaction) draft(i int, s *shard) *bucket {
+	b := drafts.Get().(*bucket)
+	tx.drafts, tx.forms[i] = tx.drafts.With(i), s.unpack(tx.all[i].Bucket, b)
+	if tx.forms[i] == absent {
+		tx.fresh = tx.fresh.With(i)
+	} else if tx.now-b.askedAt < restTime {
+		tx.lively = tx.lively.With(i)
+	}
+	return b
+}
+
+// returnDrafts stores those that have room, and gives them all back.
+func (tx *transaction) returnDrafts() {
+	for i := range tx.drafts.all {
+		b, c := tx.buckets[i], &tx.all[i]
+		if !tx.fresh.Has(i) {
+			tx.store.shardFor(c.Bucket).put(c.Bucket, b, tx.forms[i], !tx.lively.Has(i)).dryRun = c.DryRun
+		}
+		b.reset()
+		drafts.Put(b)
+	}
+	tx.drafts, tx.fresh, tx.lively = 0, 0, 0
+}
+
 func (tx *transaction) end() {
-	for i := range tx.loose.all {
-		key := tx.all[i].Bucket
-		tx.store.shardFor(key).put(key, tx.buckets[i]).dryRun = tx.all[i].DryRun
+	if tx.drafts != 0 {
+		tx.returnDrafts()
 	}
 	for id := range tx.locked.all {
 		s := &tx.store.shards[id]
-		s.clock = tx.now
+		s.clock = max(s.clock, tx.now)
 		s.mu.Unlock()
 	}
 }
@@ -123,7 +163,7 @@ func (tx *transaction) keep(buckets ChargeSet, extra int) bool {
 	if !tx.store.allot(buckets.len() + extra) {
 		return false
 	}
-	tx.fresh, tx.loose = tx.fresh&^buckets, tx.loose|buckets
+	tx.fresh &^= buckets
 	return true
 }
 
