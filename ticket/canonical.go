@@ -1,6 +1,9 @@
 package ticket
 
-import "unicode/utf8"
+import (
+	"strings"
+	"unicode/utf8"
+)
 
 // JSON returns the whole ticket in canonical form.
 func (t *Ticket) JSON() []byte { return t.appendSig(t.appendUnsigned(make([]byte, 0, 640))) }
@@ -11,25 +14,51 @@ func (t *Ticket) SignedBytes() []byte {
 	return append(t.appendUnsigned(make([]byte, 0, 512)), '}')
 }
 
-// appendUnsigned writes an open object with all members but "sig", which sorts
-// last. A ticket holds only strings under fixed names, so RFC 8785 comes down
-// to this order and appendString. A property test holds both equal to package jcs.
+// A ticket holds only strings under fixed names, so RFC 8785 comes down to this
+// order and appendString. A property test holds both equal to package jcs.
+var leads = [...]string{
+	`{"bind":{"type":`, `,"value":`, `},"class":`, `,"id":`, `,"issuer":`, `,"kid":`, `,"nonce":`,
+	`,"notAfter":`, `,"notBefore":`, `,"resource":`, `,"scope":`, sigLead,
+}
+
+const sigLead = `,"sig":`
+
+// values returns the string that follows each of the leads.
+func (t *Ticket) values() [len(leads)]*string {
+	return [...]*string{
+		&t.Bind.Type, &t.Bind.Value, &t.Class, &t.ID, &t.Issuer, &t.KeyID, &t.Nonce,
+		(*string)(&t.NotAfter), (*string)(&t.NotBefore), &t.Resource, &t.Scope, &t.Sig,
+	}
+}
+
+// appendUnsigned writes an open object with all members but "sig", which sorts last.
 func (t *Ticket) appendUnsigned(b []byte) []byte {
-	b = appendMember(b, `{"bind":{"type":`, t.Bind.Type)
-	b = appendMember(b, `,"value":`, t.Bind.Value)
-	b = appendMember(b, `},"class":`, t.Class)
-	b = appendMember(b, `,"id":`, t.ID)
-	b = appendMember(b, `,"issuer":`, t.Issuer)
-	b = appendMember(b, `,"kid":`, t.KeyID)
-	b = appendMember(b, `,"nonce":`, t.Nonce)
-	b = appendMember(b, `,"notAfter":`, string(t.NotAfter))
-	b = appendMember(b, `,"notBefore":`, string(t.NotBefore))
-	b = appendMember(b, `,"resource":`, t.Resource)
-	return appendMember(b, `,"scope":`, t.Scope)
+	values := t.values()
+	for i, lead := range leads[:len(leads)-1] {
+		b = appendMember(b, lead, *values[i])
+	}
+	return b
 }
 
 // appendSig completes what appendUnsigned wrote.
-func (t *Ticket) appendSig(b []byte) []byte { return append(appendMember(b, `,"sig":`, t.Sig), '}') }
+func (t *Ticket) appendSig(b []byte) []byte { return append(appendMember(b, sigLead, t.Sig), '}') }
+
+// readPlain reads a ticket in canonical form whose strings are all literal, which
+// is how nearly every one comes back. It reports false for any other text.
+func (t *Ticket) readPlain(json string) bool {
+	for i, value := range t.values() {
+		rest, ok := strings.CutPrefix(json, leads[i])
+		if !ok || !strings.HasPrefix(rest, `"`) {
+			return false
+		}
+		end := 1 + literalPrefix(rest[1:])
+		if json, ok = strings.CutPrefix(rest[end:], `"`); !ok {
+			return false
+		}
+		*value = rest[1:end]
+	}
+	return json == "}"
+}
 
 // appendMember writes lead as it is, and then value as a JSON string.
 func appendMember(b []byte, lead, value string) []byte {
@@ -44,15 +73,22 @@ var literal = func() (is [256]bool) {
 	return is
 }()
 
+// literalPrefix returns how many of those s starts with.
+func literalPrefix(s string) int {
+	for i := range len(s) {
+		if !literal[s[i]] {
+			return i
+		}
+	}
+	return len(s)
+}
+
 // appendString writes s as RFC 8785 spells a string. Bytes that are not UTF-8
 // become U+FFFD.
 func appendString(b []byte, s string) []byte {
 	const hex = "0123456789abcdef"
 	b = append(b, '"')
-	plain := 0
-	for plain < len(s) && literal[s[plain]] {
-		plain++
-	}
+	plain := literalPrefix(s)
 	b = append(b, s[:plain]...)
 	for _, r := range s[plain:] {
 		switch {

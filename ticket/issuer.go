@@ -1,46 +1,57 @@
 package ticket
 
 import (
+	"crypto/sha256"
 	"slices"
 	"time"
+
+	"github.com/caddyx429/caddy-x429/internal/recent"
 )
+
+// remembered is how many of its latest tickets an Issuer knows at sight. Older
+// ones, and those of other nodes, have their signatures verified.
+const remembered = 100_000
 
 // An Issuer signs tickets and recognises its own. It is safe for concurrent use.
 type Issuer struct {
 	keys   []*SigningKey
-	recent recent
+	issued recent.Map[fingerprint, struct{}]
+}
+
+// A fingerprint stands for every byte of a ticket's JSON, the signature included.
+type fingerprint [16]byte
+
+func fingerprintOf(json []byte) fingerprint {
+	sum := sha256.Sum256(json)
+	return fingerprint(sum[:])
 }
 
 // A Signed is a ticket that one of an Issuer's keys is known to have signed.
-// It is shared, and must not be changed.
+// It must not be changed.
 type Signed struct {
 	Ticket
-	json  string
-	key   *SigningKey
-	terms Terms // if it was issued here
+	json     string
+	key      *SigningKey
+	listings []listing
 }
 
 // NewIssuer returns an Issuer that signs with the first key and accepts tickets
 // signed by any.
 func NewIssuer(first *SigningKey, others ...*SigningKey) *Issuer {
-	return &Issuer{keys: append([]*SigningKey{first}, others...)}
+	return &Issuer{keys: append([]*SigningKey{first}, others...), issued: recent.Map[fingerprint, struct{}]{Size: remembered}}
 }
 
 // Keys returns the keys, the one that signs first.
 func (is *Issuer) Keys() []*SigningKey { return slices.Clone(is.keys) }
 
-// Issue returns the ticket with the given ID. An ID always comes with the same
-// times.
+// Issue signs a ticket. The same arguments give the same bytes.
 func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) *Signed {
-	if s := is.recent.withID(id); s != nil && s.terms.equal(terms) {
-		return s
-	}
-
 	key, issuer, resource := is.keys[0], terms.Issuer, terms.Resource
 	if !terms.Fit() {
 		issuer, resource = abridge(issuer), abridge(resource)
 	}
-	s := &Signed{key: key, Ticket: Ticket{
+	listings := terms.listings(key, id)
+	s := &Signed{key: key, listings: listings, Ticket: Ticket{
 		ID:        id,
 		Issuer:    issuer,
 		Resource:  resource,
@@ -49,34 +60,29 @@ func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) 
 		Bind:      terms.binding(key),
 		NotBefore: NewTimestamp(notBefore),
 		NotAfter:  NewTimestamp(notAfter),
-		Nonce:     terms.nonce(key, id),
+		Nonce:     formatNonce(listings),
 	}}
 	s.json = s.Sign(key)
-
-	if terms.Fit() { // else they are too large to keep
-		s.terms = *terms
-		s.terms.Charges = slices.Clone(terms.Charges)
-		is.recent.add(s)
-	}
+	is.issued.Put(fingerprintOf([]byte(s.json)), struct{}{})
 	return s
 }
 
 // Verify decodes a value of HeaderTicket and checks its signature. An error is
 // a *Rejection.
 func (is *Issuer) Verify(header string) (*Signed, error) {
-	if s := is.recent.withHeader(header); s != nil {
-		return s, nil
-	}
-	t, err := Decode(header)
-	if err != nil {
+	s := new(Signed)
+	var err error
+	if s.json, err = s.decode(header); err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(is.keys, func(k *SigningKey) bool { return k.id == t.KeyID })
+	i := slices.IndexFunc(is.keys, func(k *SigningKey) bool { return k.id == s.KeyID })
 	if i < 0 {
 		return nil, &Rejection{InvalidSignature, "The ticket names a key that this server does not have."}
 	}
-	if !t.SignedBy(is.keys[i].Public()) {
+	s.key = is.keys[i]
+	if _, ours := is.issued.Get(fingerprintOf([]byte(s.json))); !ours && !s.SignedBy(s.key.Public()) {
 		return nil, &Rejection{InvalidSignature, "The ticket's signature does not match its contents."}
 	}
-	return &Signed{Ticket: *t, json: string(t.JSON()), key: is.keys[i]}, nil
+	s.listings = parseNonce(s.Nonce)
+	return s, nil
 }

@@ -1,6 +1,9 @@
 package ticket
 
 import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"encoding/json"
 	"math"
 	"strings"
 	"testing"
@@ -16,23 +19,33 @@ func someTerms() *Terms {
 	}
 }
 
-func TestTicketIsRepeatedWithoutSigning(t *testing.T) {
+func TestSigningAgainGivesTheSameTicket(t *testing.T) {
 	_, key := loadVectors(t)
-	issuer := NewIssuer(key)
-	first := issuer.Issue("id", noon, noon, someTerms())
-	if issuer.Issue("id", noon, noon, someTerms()) != first {
-		t.Error("the same ticket was signed twice")
-	}
-	if got, _ := issuer.Verify(first.Encode()); got != first {
-		t.Error("a ticket just issued was not recognised")
-	}
+	first := NewIssuer(key).Issue("id", noon, noon, someTerms())
 	if again := NewIssuer(key).Issue("id", noon, noon, someTerms()); again.Ticket != first.Ticket {
 		t.Errorf("signing again gives %+v, want %+v", again.Ticket, first.Ticket)
 	}
-	other := someTerms()
-	other.Resource = "GET /b"
-	if got := issuer.Issue("id", noon, noon, other); got.Resource != "GET /b" {
-		t.Errorf("other terms got the ticket for %s", got.Resource)
+}
+
+func TestOwnTicketIsKnownAtSight(t *testing.T) {
+	_, key := loadVectors(t)
+	issuer := NewIssuer(key)
+	issued := issuer.Issue("id", noon, noon, someTerms())
+	indented, _ := json.MarshalIndent(issued.Ticket, "", " ")
+
+	// From here on no signature verifies, so all that passes was recognised.
+	issuer.keys[0] = NewSigningKey(key.id, ed25519.NewKeyFromSeed([]byte("another key under the very same ID")[:ed25519.SeedSize]))
+	for _, spelling := range [][]byte{issued.JSON(), indented} {
+		if got, err := issuer.Verify(base64.URLEncoding.EncodeToString(spelling)); err != nil || got.Ticket != issued.Ticket {
+			t.Errorf("%s: got %v, %v", spelling, got, err)
+		}
+	}
+	for i := range issued.JSON() {
+		changed := issued.JSON()
+		changed[i] ^= 1
+		if _, err := issuer.Verify(base64.URLEncoding.EncodeToString(changed)); err == nil {
+			t.Errorf("%s passed", changed)
+		}
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -129,7 +128,7 @@ func parsePrivateKey(text []byte) (ed25519.PrivateKey, error) {
 }
 
 // FormatPublicKey returns key as the discovery document lists it.
-func FormatPublicKey(key ed25519.PublicKey) string { return encodeEd25519(key) }
+func FormatPublicKey(key ed25519.PublicKey) string { return encodeBase64(ed25519Prefix, key) }
 
 // ParsePublicKey reverses FormatPublicKey.
 func ParsePublicKey(s string) (ed25519.PublicKey, bool) {
@@ -141,17 +140,13 @@ func ParsePublicKey(s string) (ed25519.PublicKey, bool) {
 
 // Signature signs message, in the form that a "sig" member takes.
 func Signature(key ed25519.PrivateKey, message []byte) string {
-	return encodeEd25519(ed25519.Sign(key, message))
+	return encodeBase64(ed25519Prefix, ed25519.Sign(key, message))
 }
 
 // VerifySignature reports whether sig is the Signature of message by key.
 func VerifySignature(key ed25519.PublicKey, message []byte, sig string) bool {
 	raw, ok := decodeEd25519(sig, ed25519.SignatureSize)
 	return ok && len(key) == ed25519.PublicKeySize && ed25519.Verify(key, message, raw)
-}
-
-func encodeEd25519(raw []byte) string {
-	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 96), ed25519Prefix...), raw))
 }
 
 func decodeEd25519(s string, size int) ([]byte, bool) {

@@ -27,7 +27,7 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 		"blank lines":    "\n\n  " + string(file) + "\n \n",
 		"a comment":      "# signs tickets\n" + string(file),
 		"UTF-16":         string(utf16),
-		"a seed":         encodeEd25519(want.Seed()) + "\n",
+		"a seed":         encodeBase64(ed25519Prefix, want.Seed()) + "\n",
 		"a padded seed":  "ed25519:" + base64.URLEncoding.EncodeToString(want.Seed()),
 	} {
 		if got, err := ParsePrivateKey([]byte(text)); err != nil || !got.Equal(want) {

@@ -75,13 +75,12 @@ func (r *Refusal) AppendJSON(b []byte) []byte {
 		b = append(strconv.AppendBool(append(b, `,"reserved":`...), r.Reserved), ',')
 	}
 
-	status, problemType := r.Code.Status(), "about:blank"
-	if status == http.StatusTooManyRequests {
-		problemType = quotaExceededType
+	if status := r.Code.Status(); status == http.StatusTooManyRequests {
+		b = append(b, `"type":"`+quotaExceededType+`","title":"Too Many Requests","status":429`...)
+	} else {
+		b = appendMember(b, `"type":"about:blank","title":`, http.StatusText(status))
+		b = strconv.AppendInt(append(b, `,"status":`...), int64(status), 10)
 	}
-	b = appendMember(b, `"type":`, problemType)
-	b = appendMember(b, `,"title":`, http.StatusText(status))
-	b = strconv.AppendInt(append(b, `,"status":`...), int64(status), 10)
 	b = appendMember(b, `,"detail":`, r.Message)
 
 	b = strconv.AppendInt(append(b, `,"retryAfterSeconds":`...), r.RetryAfter, 10)

@@ -39,7 +39,8 @@ const (
 	callerDigestSize = 16
 )
 
-func (t *Terms) equal(u *Terms) bool {
+// Equal reports whether t and u make the same tickets.
+func (t *Terms) Equal(u *Terms) bool {
 	return t.Issuer == u.Issuer && t.Resource == u.Resource && t.ClientKey == u.ClientKey &&
 		t.Caller == u.Caller && slices.Equal(t.Charges, u.Charges)
 }
@@ -71,19 +72,16 @@ func (t *Terms) binding(key *SigningKey) Binding {
 
 func callerBinding(key *SigningKey, caller [16]byte) Binding {
 	digest := key.digest("caller", caller, "")
-	return Binding{BindCaller, "hmac:" + base64.RawURLEncoding.EncodeToString(digest[:callerDigestSize])}
+	return Binding{BindCaller, encodeBase64("hmac:", digest[:callerDigestSize])}
 }
 
-// nonce lists the charges. It follows from the ticket's ID, so that signing
-// the same ticket again gives the same bytes.
-func (t *Terms) nonce(key *SigningKey, id string) string {
-	raw := make([]byte, 0, 64)
-	for _, c := range t.Charges {
-		digest := bucketDigest(key, id, c.Bucket)
-		raw = append(append(raw, c.Limit[:]...), digest[:]...)
-		raw = binary.AppendUvarint(raw, uint64(c.Cost))
+// listings returns the charges as the ticket with the given ID lists them.
+func (t *Terms) listings(key *SigningKey, id string) []listing {
+	listings := make([]listing, len(t.Charges))
+	for i, c := range t.Charges {
+		listings[i] = listing{c.Limit, bucketDigest(key, id, c.Bucket), c.Cost}
 	}
-	return noncePrefix + base64.RawURLEncoding.EncodeToString(raw)
+	return listings
 }
 
 func bucketDigest(key *SigningKey, id string, bucket [16]byte) [bucketDigestSize]byte {
@@ -98,7 +96,15 @@ type listing struct {
 	cost   int64
 }
 
-// parseNonce returns nil for a nonce that Terms.nonce did not write.
+func formatNonce(listings []listing) string {
+	raw := make([]byte, 0, 64)
+	for _, l := range listings {
+		raw = binary.AppendUvarint(append(append(raw, l.limit[:]...), l.bucket[:]...), uint64(l.cost))
+	}
+	return encodeBase64(noncePrefix, raw)
+}
+
+// parseNonce returns nil for a nonce that formatNonce did not write.
 func parseNonce(nonce string) (listings []listing) {
 	raw, err := DecodeBase64(strings.TrimPrefix(nonce, noncePrefix))
 	if err != nil {
@@ -121,10 +127,7 @@ func parseNonce(nonce string) (listings []listing) {
 
 // Names reports whether the ticket was issued for a limit that is accepts.
 func (s *Signed) Names(is func(LimitID) bool) bool {
-	if s.terms.Charges != nil {
-		return slices.ContainsFunc(s.terms.Charges, func(c Charge) bool { return is(c.Limit) })
-	}
-	return slices.ContainsFunc(parseNonce(s.Nonce), func(l listing) bool { return is(l.limit) })
+	return slices.ContainsFunc(s.listings, func(l listing) bool { return is(l.limit) })
 }
 
 func spells(got, want string) bool { return got == want || got == abridge(want) }
@@ -141,9 +144,6 @@ func (s *Signed) CheckResource(resource string) error {
 // The request may have limits that the ticket does not name, as long as it
 // names one.
 func (s *Signed) Check(terms *Terms) error {
-	if s.terms.equal(terms) {
-		return nil
-	}
 	if err := s.CheckResource(terms.Resource); err != nil {
 		return err
 	}
@@ -156,19 +156,18 @@ func (s *Signed) Check(terms *Terms) error {
 		return &Rejection{WrongBinding, "The ticket is bound to another caller."}
 	}
 
-	listings := parseNonce(s.Nonce)
-	named := len(listings) == 0 // no store knows such a ticket, and will say so
+	named := len(s.listings) == 0 // no store knows such a ticket, and will say so
 	for _, c := range terms.Charges {
-		if !slices.ContainsFunc(listings, func(l listing) bool { return l.limit == c.Limit }) {
+		if !slices.ContainsFunc(s.listings, func(l listing) bool { return l.limit == c.Limit }) {
 			continue
 		}
 		named = true
 		digest := bucketDigest(s.key, s.ID, c.Bucket)
-		i := slices.IndexFunc(listings, func(l listing) bool { return l.bucket == digest })
+		i := slices.IndexFunc(s.listings, func(l listing) bool { return l.bucket == digest })
 		if i < 0 {
 			return &Rejection{WrongBinding, "The ticket was booked for another user, address or key."}
 		}
-		if c.Cost > listings[i].cost {
+		if c.Cost > s.listings[i].cost {
 			return &Rejection{WrongBinding, "The ticket was booked for a lower cost."}
 		}
 	}

@@ -105,30 +105,46 @@ func (t *Ticket) Encode() string { return base64.RawURLEncoding.EncodeToString(t
 // Decode reads a value of HeaderTicket. It checks the shape of the ticket, not
 // its signature. An error is a *Rejection with the code Malformed.
 func Decode(header string) (*Ticket, error) {
+	t := new(Ticket)
+	if _, err := t.decode(header); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// decode is Decode into t. It returns the canonical form.
+func (t *Ticket) decode(header string) (canonical string, err error) {
 	if len(header) > MaxEncodedSize {
-		return nil, &Rejection{Malformed, "The ticket is over 4 KiB."}
+		return "", &Rejection{Malformed, "The ticket is over 4 KiB."}
 	}
 	raw, err := DecodeBase64(header)
 	if err != nil {
-		return nil, &Rejection{Malformed, "The ticket is not base64url."}
+		return "", &Rejection{Malformed, "The ticket is not base64url."}
 	}
-	t := new(Ticket)
-	if json.Unmarshal(raw, t) != nil {
-		return nil, &Rejection{Malformed, "The ticket is not a JSON object of the right shape."}
-	}
-
-	// encoding/json passes over members that are missing, unknown, repeated,
-	// null or in another case. If writing t back gives the canonical form of
-	// what was sent, there were none, and the signature covers all of it.
-	if written := t.JSON(); !bytes.Equal(written, raw) {
-		if canonical, err := jcs.Transform(raw); err != nil || !bytes.Equal(written, canonical) {
-			return nil, &Rejection{Malformed, "The ticket does not have exactly the eleven members that it was issued with."}
+	if canonical = string(raw); !t.readPlain(canonical) {
+		if canonical, err = t.readAnySpelling(raw); err != nil {
+			return "", err
 		}
 	}
 	if t.NotBefore.Time().IsZero() || t.NotAfter.Time().IsZero() {
-		return nil, &Rejection{Malformed, "The ticket's notBefore or notAfter is not an RFC 3339 time."}
+		return "", &Rejection{Malformed, "The ticket's notBefore or notAfter is not an RFC 3339 time."}
 	}
-	return t, nil
+	return canonical, nil
+}
+
+func (t *Ticket) readAnySpelling(raw []byte) (canonical string, err error) {
+	*t = Ticket{}
+	if json.Unmarshal(raw, t) != nil {
+		return "", &Rejection{Malformed, "The ticket is not a JSON object of the right shape."}
+	}
+	// encoding/json passes over members that are missing, unknown, repeated,
+	// null or in another case. If writing t back gives the canonical form of
+	// what was sent, there were none, and the signature covers all of it.
+	written := t.JSON()
+	if sent, err := jcs.Transform(raw); err != nil || !bytes.Equal(written, sent) {
+		return "", &Rejection{Malformed, "The ticket does not have exactly the eleven members that it was issued with."}
+	}
+	return string(written), nil
 }
 
 // strictBase64 refuses stray bits in the last character, so that a changed
@@ -138,4 +154,9 @@ var strictBase64 = base64.RawURLEncoding.Strict()
 // DecodeBase64 reads base64url with or without padding.
 func DecodeBase64(s string) ([]byte, error) {
 	return strictBase64.DecodeString(strings.TrimRight(s, "="))
+}
+
+// encodeBase64 returns prefix, followed by raw in base64url.
+func encodeBase64(prefix string, raw []byte) string {
+	return string(base64.RawURLEncoding.AppendEncode(append(make([]byte, 0, 96), prefix...), raw))
 }

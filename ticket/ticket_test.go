@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/gowebpki/jcs"
@@ -101,6 +102,30 @@ func TestCanonicalFormIsThatOfJCS(t *testing.T) {
 		if got := ticket.JSON(); err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("got  %s\nwant %s (%v)", got, want, err)
 		}
+	}
+}
+
+func TestPlainReadingIsThatOfJCS(t *testing.T) {
+	v, _ := loadVectors(t)
+	rng, read := rand.New(rand.NewPCG(3, 4)), 0
+	for range 5000 {
+		raw := v.Valid[rng.IntN(len(v.Valid))].Ticket.JSON()
+		for range rng.IntN(3) {
+			const marks = "\"\\,:{} a\n\x7f\xc3"
+			at := rng.IntN(len(raw))
+			raw = slices.Replace(raw, at, at+rng.IntN(2), []byte{marks[rng.IntN(len(marks))]}[:rng.IntN(2)]...)
+		}
+		var quick, slow Ticket
+		if !quick.readPlain(string(raw)) {
+			continue
+		}
+		read++
+		if canonical, err := slow.readAnySpelling(raw); err != nil || canonical != string(raw) || quick != slow {
+			t.Fatalf("%s reads as %+v, want %+v (%v)", raw, quick, slow, err)
+		}
+	}
+	if read < 1000 {
+		t.Errorf("only %d tickets were read as plain", read)
 	}
 }
 

@@ -38,21 +38,19 @@ func parseHeaderStyles(names []string) (styles headerStyles, err error) {
 	return styles, nil
 }
 
-// headerLines sets headers by their canonical names, with one backing array for
-// the values of many.
+// headerLines sets headers by their canonical names, with one allocation for the
+// values of many.
 type headerLines struct {
 	header http.Header
-	values []string
-	room   [3]string
+	room   []string
 }
 
 func (l *headerLines) set(name, value string) {
-	if l.values == nil {
-		l.values = l.room[:0]
+	if len(l.room) == 0 {
+		l.room = make([]string, 8)
 	}
-	n := len(l.values)
-	l.values = append(l.values, value)
-	l.header[name] = l.values[n : n+1 : n+1]
+	l.room[0] = value
+	l.header[name], l.room = l.room[:1:1], l.room[1:]
 }
 
 // setBudget sets the headers that describe the budget of the stage's decision.
@@ -73,14 +71,17 @@ func (s *stage) setBudget(lines *headerLines) {
 		lines.set("X-Ratelimit-Reset", reset)
 	}
 	if styles&styleDraft != 0 {
-		// Drafts 8 to 11 read r and t, and later ones a and w.
-		state := `"` + rule.name + `";r=` + remaining + ";t=" + reset + ";a=" + remaining + ";w=" + reset
-		if rate.Window == 0 {
-			state = `"` + rule.name + `";r=` + remaining + ";a=" + remaining
-		}
-		lines.set("Ratelimit", state)
+		lines.set("Ratelimit", draftState(rule.name, rate, remaining, reset))
 		lines.set("Ratelimit-Policy", s.visit.policies(rule, rate))
 	}
+}
+
+// draftState suits all drafts: 8 to 11 read r and t, and later ones a and w.
+func draftState(name string, rate limiter.Rate, remaining, reset string) string {
+	if rate.Window == 0 {
+		return `"` + name + `";r=` + remaining + ";a=" + remaining
+	}
+	return `"` + name + `";r=` + remaining + ";t=" + reset + ";a=" + remaining + ";w=" + reset
 }
 
 // policies lists the limits that apply to the request, the given one first.

@@ -3,53 +3,36 @@ package gate
 import (
 	"fmt"
 	"math"
-	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
-
-	"go.uber.org/zap"
 
 	"github.com/caddyx429/caddy-x429/internal/identity"
 	"github.com/caddyx429/caddy-x429/limiter"
 )
 
-// charges returns what the rule charges for req: nothing if it does not apply,
-// and normally one bucket.
-//
-// A client can repeat a header, query parameter or cookie, and an upstream then
-// reads the first value or the last. Such a request is charged under both, so
-// a decoy value earns it nothing.
-func (r *rule) charges(req *http.Request, client netip.Addr) (charges [2]limiter.Charge, n int, err error) {
+// priceOf returns the count that applies to req, and its cost. The cost is zero
+// if the rule does not apply.
+func (r *rule) priceOf(req *identity.Request) (count, cost int64, err error) {
 	if r.match != nil {
-		if matches, err := r.match.AnyMatchWithError(req); !matches {
-			return charges, 0, err
+		if matches, err := r.match.AnyMatchWithError(req.Request); !matches {
+			return 0, 0, err
 		}
 	}
-	c := r.charge
-	if c.Count = r.countFor(req); c.Count == math.MaxInt64 {
-		return charges, 0, nil
+	if count = r.countFor(req); count == math.MaxInt64 {
+		return 0, 0, nil
 	}
+	cost = r.charge.Cost
 	if r.cost != nil {
 		for _, value := range r.cost.Read(req) {
-			cost, _ := wholeNumber(value)
-			c.Cost = max(c.Cost, cost)
+			stated, _ := wholeNumber(value)
+			cost = max(cost, stated)
 		}
 	}
-
-	buckets := r.buckets(req, client)
-	c.Bucket = buckets[0]
-	charges[0] = c
-	if buckets[1] == buckets[0] {
-		return charges, 1, nil
-	}
-	c.Bucket = buckets[1]
-	charges[1] = c
-	return charges, 2, nil
+	return count, cost, nil
 }
 
 // countFor returns the count that applies to req, math.MaxInt64 if unlimited.
-func (r *rule) countFor(req *http.Request) int64 {
+func (r *rule) countFor(req *identity.Request) int64 {
 	if r.plan == nil && r.quota == nil {
 		return r.charge.Count
 	}
@@ -78,19 +61,19 @@ func (r *rule) count(plan, quota string) int64 {
 }
 
 // buckets returns the request's bucket by its first values, and by its last.
-func (r *rule) buckets(req *http.Request, client netip.Addr) [2]limiter.Key {
+//
+// They differ if a client repeats a header, query parameter or cookie, of which
+// an upstream reads the first value or the last. Such a request is charged under
+// both, so a decoy value earns it nothing.
+func (r *rule) buckets(req *identity.Request) (first, last limiter.Key) {
 	if r.everyone {
-		return [2]limiter.Key{r.root, r.root}
+		return r.root, r.root
 	}
-	keys, empty := r.by.Keys(r.root, req, client, r.prefixes)
-	if empty == "" {
-		return keys
+	first, last, empty := r.by.Keys(r.root, req, r.prefixes)
+	if empty != "" {
+		r.reportFallback(empty)
 	}
-	if r.metrics.fallbacks.Inc(); r.fallbackLog.first() {
-		r.logger.Warn("a placeholder in a limit's key is empty, so the client address stands in for it; this is logged once",
-			zap.String("limit", r.name), zap.String("placeholder", empty))
-	}
-	return keys
+	return first, last
 }
 
 // bucketNamed returns the bucket that an operator means by key: a value for each

@@ -5,9 +5,17 @@ import (
 	"net/netip"
 	"sync/atomic"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
+
+	"github.com/caddyx429/caddy-x429/internal/identity"
 )
+
+// identify returns r with what keys are read from.
+func (g *Gate) identify(r *http.Request, vars map[string]any) identity.Request {
+	return identity.Request{Request: r, Replacer: replacerOf(r), Client: g.clientAddress(r, vars)}
+}
 
 // clientAddress returns the address that Caddy found for the client, by way of
 // trusted_proxies. It is invalid on a Unix socket with no trusted header.
@@ -23,6 +31,10 @@ func (g *Gate) clientAddress(r *http.Request, vars map[string]any) netip.Addr {
 			"if it is your proxy, set trusted_proxies and trusted_proxies_strict; this is logged once", zap.String("peer", text))
 	}
 	return addr
+}
+
+func replacerOf(r *http.Request) *caddy.Replacer {
+	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 }
 
 func varsOf(r *http.Request) map[string]any {

@@ -64,12 +64,12 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.
 	}
 	e.rule.metrics.refused.Inc()
 	p := &report{outcome: string(ticket.RateLimited), limit: e.rule.name}
-	p.attach(r, e.position.server)
+	p.attach(r, replacerOf(r), e.position.server)
 
-	lines := &headerLines{header: w.Header(), values: make([]string, 0, 6)}
+	lines := &headerLines{header: w.Header()}
 	f := &ticket.Refusal{
 		Code:     ticket.RateLimited,
-		Message:  "Too many requests from this address. Retry in " + inWords(d.Wait) + ".",
+		Message:  adviceEdge.toWait(d.Wait),
 		Limit:    e.rule.limitHeader,
 		Violated: []string{e.rule.name},
 	}

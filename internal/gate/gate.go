@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/caddyx429/caddy-x429/internal/recent"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/ticket"
 )
@@ -20,7 +21,8 @@ type Gate struct {
 	logger      *zap.Logger
 	store       limiter.Store
 	sharedStore bool
-	issuer      *ticket.Issuer // set by Ready
+	issuer      *ticket.Issuer             // set by Ready
+	offers      recent.Map[uint64, *offer] // by serial
 
 	layout   layout
 	surveyed sync.Once
@@ -39,6 +41,7 @@ type Gate struct {
 func New(logger *zap.Logger, store limiter.Store, shared bool, open func() (*ticket.Issuer, error)) *Gate {
 	g := &Gate{
 		logger: logger, store: store, sharedStore: shared,
+		offers:          recent.Map[uint64, *offer]{Size: standingOffers},
 		purchaseHeaders: []string{ticket.HeaderUpgrade, ticket.HeaderMockPayment},
 		storeLog:        rate.Sometimes{Interval: 10 * time.Second},
 	}

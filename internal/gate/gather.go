@@ -1,24 +1,19 @@
 package gate
 
 import (
-	"net/http"
 	"slices"
 
-	"github.com/caddyx429/caddy-x429/internal/identity"
 	"github.com/caddyx429/caddy-x429/limiter"
 )
 
-// callerRoot is the key from which all callers' derive.
-var callerRoot = limiter.NewKey("caller")
-
 // gather finds the request's buckets in h, and in the handlers ahead of it.
-func (s *stage) gather(h *Handler, r *http.Request) error {
-	err := s.include(h, r)
-	h.ahead.follow(r, func(next *Handler) bool {
+func (s *stage) gather(h *Handler) error {
+	err := s.include(h)
+	h.ahead.follow(s.in.Request, func(next *Handler) bool {
 		if err != nil || len(s.rules)+2*len(next.rules) > limiter.MaxCharges {
 			return false
 		}
-		err = s.include(next, r)
+		err = s.include(next)
 		return true
 	})
 
@@ -26,29 +21,40 @@ func (s *stage) gather(h *Handler, r *http.Request) error {
 	if i := slices.IndexFunc(s.handlers, func(h *Handler) bool { return h.Caller != "" }); i > 0 {
 		chooser = s.handlers[i]
 	}
-	callers, _ := chooser.caller.Keys(callerRoot, r, s.visit.client, identity.DefaultPrefixes)
-	s.req.Caller = callers[0]
+	s.req.Caller = chooser.caller.Caller(&s.in)
 	return err
 }
 
-func (s *stage) include(h *Handler, r *http.Request) error {
+func (s *stage) include(h *Handler) error {
 	s.handlers = append(s.handlers, h)
 	for _, rule := range h.rules {
-		charges, n, err := rule.charges(r, s.visit.client)
+		count, cost, err := rule.priceOf(&s.in)
 		if err != nil {
 			return err
 		}
-		for _, c := range charges[:n] {
-			if s.visit.charged(c.Bucket) {
-				continue
-			}
-			at := len(s.rules)
-			if !c.DryRun {
-				at = s.enforced
-				s.enforced++
-			}
-			s.rules, s.req.Charges = slices.Insert(s.rules, at, rule), slices.Insert(s.req.Charges, at, c)
+		if cost == 0 {
+			continue
+		}
+		first, last := rule.buckets(&s.in)
+		if s.charge(rule, first, count, cost); last != first {
+			s.charge(rule, last, count, cost)
 		}
 	}
 	return nil
+}
+
+// charge adds one of the rule's buckets to the request, unless the visit has it.
+func (s *stage) charge(rule *rule, bucket limiter.Key, count, cost int64) {
+	if s.visit.charged(bucket) {
+		return
+	}
+	at := len(s.rules)
+	if !rule.charge.DryRun {
+		at = s.enforced
+		s.enforced++
+	}
+	s.rules, s.req.Charges = slices.Insert(s.rules, at, rule), slices.Insert(s.req.Charges, at, rule.charge)
+	c := &s.req.Charges[at]
+	c.Bucket, c.Count, c.Cost = bucket, count, cost
+	s.settles = s.settles || rule.settles()
 }

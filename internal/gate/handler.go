@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyx429/caddy-x429/discovery"
 	"github.com/caddyx429/caddy-x429/internal/identity"
 	"github.com/caddyx429/caddy-x429/limiter"
 )
@@ -152,16 +153,25 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if err := h.gate.Ready(); err != nil {
 		return err
 	}
-	v := visitOf(r, h)
-	if v.asksForDiscovery() {
+	vars := varsOf(r)
+	v, _ := vars[visitVar].(*visit)
+	method, url := asSent(r)
+	switch {
+	case url.Path == discovery.Path:
 		return h.discovery.serve(w, r)
-	}
-	if v.covers(h) {
+	case v != nil && v.covers(h):
 		return next.ServeHTTP(w, r)
 	}
 
-	s := v.newStage(w)
-	if err := s.gather(h, r); err != nil {
+	s := spareStages.Get().(*stage)
+	s.gate, s.in, s.method, s.url = h.gate, h.gate.identify(r, vars), method, url
+	if v == nil {
+		v = new(visit)
+		v.report.attach(r, s.in.Replacer, h.position.server)
+		vars[visitVar] = v
+	}
+	s.join(v, w)
+	if err := s.gather(h); err != nil {
 		return err
 	}
 	var err error

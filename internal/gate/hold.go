@@ -45,7 +45,7 @@ func (s *stage) redate(r *http.Request) *ticket.Refusal {
 	s.open, s.settled, s.presented, s.req.Ticket, s.req.Payment, s.req.Patience = false, nil, nil, nil, nil, 0
 
 	var err error
-	s.decision, err = s.visit.gate.store.Decide(s.ctx, time.Now(), &s.req)
+	s.decision, err = s.gate.store.Decide(s.ctx, time.Now(), &s.req)
 	return s.conclude(r, err)
 }
 

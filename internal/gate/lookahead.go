@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/encode"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
@@ -59,7 +58,9 @@ func leadsToLimits(route caddyhttp.Route) bool {
 // follow calls meet for each x429 handler that r will reach, with r as it will
 // be then, until meet returns false.
 func (a lookahead) follow(r *http.Request, meet func(*Handler) bool) {
-	a.explore(scout{r: r, meet: meet})
+	if len(a) > 0 {
+		a.explore(scout{r: r, meet: meet})
+	}
 }
 
 // mayMeet reports whether r may reach a handler that is accepts, whatever stands
@@ -73,9 +74,6 @@ func (a lookahead) mayMeet(r *http.Request, is func(*Handler) bool) (found bool)
 }
 
 func (a lookahead) explore(s scout) {
-	if len(a) == 0 {
-		return
-	}
 	r := s.r
 	method, target, url := r.Method, r.RequestURI, *r.URL
 	if s.routes(caddyhttp.RouteList(a)); s.rewrote {
@@ -128,7 +126,7 @@ func (s *scout) handler(handler caddyhttp.MiddlewareHandler) bool {
 	case *caddyhttp.Subroute:
 		return s.routes(h.Routes)
 	case *rewrite.Rewrite:
-		h.Rewrite(s.r, s.r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer))
+		h.Rewrite(s.r, replacerOf(s.r))
 		s.rewrote = true
 		return true
 	case *headers.Handler:

@@ -13,7 +13,7 @@ import (
 func (s *stage) takeTicket(r *http.Request) error {
 	v := s.visit
 	if s.previous == nil {
-		if err := v.readHeaders(r.Header); err != nil {
+		if err := v.readHeaders(r.Header, s.gate); err != nil {
 			return err
 		}
 	}
@@ -24,9 +24,9 @@ func (s *stage) takeTicket(r *http.Request) error {
 	here := func(id ticket.LimitID) bool {
 		return slices.ContainsFunc(s.rules[:s.enforced], func(r *rule) bool { return r.id == id })
 	}
-	elsewhere := func(id ticket.LimitID) bool { return v.gate.layout.belongsElsewhere(id, s.handlers) }
+	elsewhere := func(id ticket.LimitID) bool { return s.gate.layout.belongsElsewhere(id, s.handlers) }
 	if s.enforced == 0 || !t.Names(here) && t.Names(elsewhere) {
-		return t.CheckResource(v.resource())
+		return t.CheckResource(s.resource())
 	}
 	if err := t.Check(s.terms(r)); err != nil {
 		return err
@@ -34,20 +34,6 @@ func (s *stage) takeTicket(r *http.Request) error {
 	s.presented, v.ticket = t, nil
 	s.req.Ticket = &limiter.Ticket{ID: limiter.ParseTicketID(t.ID), NotBefore: t.NotBefore.Time(), NotAfter: t.NotAfter.Time()}
 	return nil
-}
-
-// terms returns what a ticket from this stage is bound to.
-func (s *stage) terms(r *http.Request) *ticket.Terms {
-	terms := &s.bound
-	if terms.Issuer != "" {
-		return terms
-	}
-	terms.Issuer, terms.Resource = s.handlers[0].discovery.issuerFor(r), s.visit.resource()
-	terms.ClientKey, terms.Caller = s.visit.clientKey, s.req.Caller
-	for i, c := range s.req.Charges[:s.enforced] {
-		terms.Charges = append(terms.Charges, ticket.Charge{Limit: s.rules[i].id, Bucket: c.Bucket, Cost: c.Cost})
-	}
-	return terms
 }
 
 // patience is how long to hold, rather than refuse, a request whose reserved

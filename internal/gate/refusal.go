@@ -39,20 +39,17 @@ func (s *stage) refusal(r *http.Request) *ticket.Refusal {
 			f.Message = fmt.Sprintf("The request costs more than the %d that the limit %q allows you in a window. Waiting will not help.", c.Count, name)
 		}
 	case limiter.Early:
-		f.Code, f.Message, f.Ticket = ticket.TooEarly, "The ticket is not due yet. Retry in "+inWords(d.Wait)+".", s.presented
+		f.Code, f.Message, f.Ticket = ticket.TooEarly, adviceEarly.toWait(d.Wait), s.presented
 	case limiter.SoldOut:
-		f.Code, f.Message, f.Ticket = ticket.SoldOut, "The upgrade is sold out, and nothing was paid. Retry in "+inWords(d.Wait)+".", s.presented
+		f.Code, f.Message, f.Ticket = ticket.SoldOut, adviceSoldOut.toWait(d.Wait), s.presented
 	case limiter.Replayed:
 		f.Code, f.Message = ticket.PaymentInvalid, "The payment has been used."
 	default:
-		lead := "Too many requests. Retry in "
+		advice := adviceLimited
 		if d.Reserved {
-			lead = "Too many requests. Your turn is reserved: retry in "
+			advice = adviceReserved
 		}
-		f.Code, f.Message = ticket.RateLimited, lead+inWords(d.Wait)+"."
-		if f.Ticket = s.presented; f.Ticket == nil || s.req.Ticket.ID != d.Ticket.ID {
-			f.Ticket = s.visit.gate.issuer.Issue(d.Ticket.ID.String(), d.Ticket.NotBefore, d.Ticket.NotAfter, s.terms(r))
-		}
+		f.Code, f.Message, f.Ticket = ticket.RateLimited, advice.toWait(d.Wait), s.ticketToOffer(r)
 	}
 	if f.Ticket != nil {
 		f.Upgrades = s.offeredUpgrades(r, f.Ticket)
@@ -66,8 +63,7 @@ func (s *stage) refuse(r *http.Request, f *ticket.Refusal) error {
 	s.visit.refused = true
 	s.reportRefusal(f)
 
-	lines := &s.lines
-	lines.header, lines.values = s.Header(), make([]string, 0, 11)
+	lines := &headerLines{s.Header(), s.room[:]}
 	speaker := s.handlers[0]
 	if s.enforced > 0 {
 		i := s.decision.Budget.Charge
@@ -135,18 +131,3 @@ func writeRefusal(w http.ResponseWriter, r *http.Request, lines *headerLines, f 
 }
 
 func retryAfter(wait time.Duration) int64 { return max(seconds(wait), 1) }
-
-// inWords states a wait for readers who see no headers, such as models.
-func inWords(wait time.Duration) string {
-	n := retryAfter(wait)
-	switch words := strconv.FormatInt(n, 10) + " seconds"; {
-	case n == 1:
-		return "1 second"
-	case n < 2*60:
-		return words
-	case n < 2*60*60:
-		return words + " (about " + strconv.FormatInt((n+30)/60, 10) + " minutes)"
-	default:
-		return words + " (about " + strconv.FormatInt((n+30*60)/(60*60), 10) + " hours)"
-	}
-}

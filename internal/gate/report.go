@@ -34,8 +34,8 @@ type report struct {
 }
 
 // attach makes the report part of the request's log line and placeholders.
-func (p *report) attach(r *http.Request, server *caddyhttp.Server) {
-	r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Map(p.placeholder)
+func (p *report) attach(r *http.Request, replacer *caddy.Replacer, server *caddyhttp.Server) {
+	replacer.Map(p.placeholder)
 	if server == nil || server.Logs != nil {
 		r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields).Add(zap.Inline(p))
 	}
@@ -80,6 +80,14 @@ func (p *report) id() string {
 	return p.requestID
 }
 
+// reportFallback counts that the client's address stood in for a placeholder.
+func (r *rule) reportFallback(placeholder string) {
+	if r.metrics.fallbacks.Inc(); r.fallbackLog.first() {
+		r.logger.Warn("a placeholder in a limit's key is empty, so the client address stands in for it; this is logged once",
+			zap.String("limit", r.name), zap.String("placeholder", placeholder))
+	}
+}
+
 // limitName returns the limit that the stage's decision is about, if any.
 func (s *stage) limitName() string {
 	if len(s.rules) == 0 {
@@ -92,7 +100,7 @@ func (s *stage) limitName() string {
 // The memory store is hardly slower than the clock, so it is only sampled.
 func (s *stage) reportLatency(asked time.Time) {
 	const sampling = 16
-	if m := &s.rules[0].metrics; s.visit.gate.sharedStore || m.decisions.Add(1)%sampling == 1 {
+	if m := &s.rules[0].metrics; s.gate.sharedStore || m.decisions.Add(1)%sampling == 1 {
 		m.store.Observe(time.Since(asked).Seconds())
 	}
 }

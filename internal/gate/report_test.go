@@ -19,8 +19,8 @@ func BenchmarkReporting(b *testing.B) {
 		b.Fatal(err)
 	}
 	h.rules[0].resolveMetrics()
-	v := &visit{gate: new(Gate)}
-	s := v.newStage(nil)
+	v, s := new(visit), &stage{gate: new(Gate)}
+	s.join(v, nil)
 	s.handlers, s.rules = []*Handler{h}, h.rules
 
 	requests, now := make([]*http.Request, 1000), time.Now()
@@ -33,7 +33,8 @@ func BenchmarkReporting(b *testing.B) {
 			runtime.GC() // so that the garbage of making them is not counted
 			b.StartTimer()
 		}
-		v.report.attach(requests[i%len(requests)], nil)
+		r := requests[i%len(requests)]
+		v.report.attach(r, replacerOf(r), nil)
 		s.reportLatency(now)
 		s.reportAdmission()
 	}

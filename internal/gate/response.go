@@ -17,7 +17,7 @@ type response struct {
 	caddyhttp.ResponseWriterWrapper
 	stage *stage
 	begun bool
-	lines headerLines
+	room  [3]string // for the usual budget headers
 }
 
 // serve passes an admitted request on, and settles up however it ends.
@@ -61,8 +61,7 @@ func (w *response) begin(status int) {
 		}
 	}
 	if tightest != nil && !v.refused {
-		w.lines.header = w.Header()
-		tightest.setBudget(&w.lines)
+		tightest.setBudget(&headerLines{w.Header(), w.room[:]})
 	}
 }
 

@@ -21,8 +21,8 @@ const maxQuoteDelay = 5 * time.Second
 func (s *stage) listUpgrades(r *http.Request) {
 	for _, h := range s.handlers {
 		if len(h.Upgrades) > 0 && s.handlers[0].ahead.mayMeet(r, func(later *Handler) bool { return !s.visit.covers(later) }) {
-			if gate := s.visit.gate; gate.unsoldLog.first() {
-				gate.logger.Warn("an upgrade is not for sale where another x429 decides later, behind authentication or the like; " +
+			if s.gate.unsoldLog.first() {
+				s.gate.logger.Warn("an upgrade is not for sale where another x429 decides later, behind authentication or the like; " +
 					"put the limits side by side, or the upgrade on the last; this is logged once")
 			}
 			return
@@ -43,7 +43,7 @@ func (s *stage) listUpgrades(r *http.Request) {
 }
 
 func (s *stage) sale(r *http.Request, u *Upgrade, t *ticket.Signed) payment.Sale {
-	return payment.Sale{Class: u.Class, Price: u.Price, Ticket: &t.Ticket, URL: origin(r) + s.visit.url.EscapedPath()}
+	return payment.Sale{Class: u.Class, Price: u.Price, Ticket: &t.Ticket, URL: origin(r) + s.url.EscapedPath()}
 }
 
 // offeredUpgrades returns the upgrades that would get the request in with t.
@@ -96,7 +96,7 @@ func (s *stage) buy(r *http.Request) (limiter.Decision, error) {
 
 func (s *stage) collect(r *http.Request, i int, p payment.Payment) (limiter.Decision, error) {
 	s.buying, s.req.Payment = s.upgrades[i], &limiter.Payment{Upgrade: s.req.Upgrades[i]}
-	d, header, err := p.Collect(r.Context(), s.visit.gate.store, &s.req)
+	d, header, err := p.Collect(r.Context(), s.gate.store, &s.req)
 	maps.Copy(s.Header(), header)
 	if _, refused := errors.AsType[*ticket.Rejection](err); refused || d.Outcome == limiter.Replayed {
 		s.demand(r)
@@ -107,7 +107,7 @@ func (s *stage) collect(r *http.Request, i int, p payment.Payment) (limiter.Deci
 // quote answers a request for the price of the i'th upgrade with a 402, if paying
 // would get it in and nothing else would.
 func (s *stage) quote(r *http.Request, i int) (limiter.Decision, error) {
-	store, lane := s.visit.gate.store, s.req.Upgrades[i]
+	store, lane := s.gate.store, s.req.Upgrades[i]
 	payable := s.req.Ticket.Issued().Add(lane.Wait + time.Millisecond)
 	if time.Until(payable) <= maxQuoteDelay {
 		lane.Wait = 0

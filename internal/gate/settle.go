@@ -16,7 +16,7 @@ func (s *stage) cancelAll() {
 	for stage := range s.visit.stages {
 		if stage.open {
 			stage.open = false
-			if err := s.visit.gate.store.Cancel(context.WithoutCancel(stage.ctx), time.Now(), &stage.req, stage.decision); err != nil {
+			if err := s.gate.store.Cancel(context.WithoutCancel(stage.ctx), time.Now(), &stage.req, stage.decision); err != nil {
 				stage.storeFailed(err)
 			}
 		}
@@ -26,8 +26,14 @@ func (s *stage) cancelAll() {
 	}
 }
 
+// settles reports whether what the rule charges can change with the response.
+func (r *rule) settles() bool { return r.charge.Window == 0 || r.settle != "" || r.countStatus != nil }
+
 // settleHead applies what the status and headers of the response say of costs.
 func (s *stage) settleHead(status int) {
+	if !s.settles {
+		return
+	}
 	// A client that hangs up must not get a refund for the error that it causes.
 	answered := func() bool { return s.ctx.Err() == nil }
 	s.settle(func(r *rule, cost int64) int64 {
@@ -46,6 +52,10 @@ func (s *stage) settleHead(status int) {
 
 // finish applies the trailers of the response, and frees its slots.
 func (s *stage) finish() {
+	if !s.settles {
+		s.open = false
+		return
+	}
 	s.settle(func(r *rule, cost int64) int64 {
 		switch {
 		case r.charge.Window == 0:
@@ -94,7 +104,7 @@ func (s *stage) settle(costOf func(r *rule, charged int64) int64) {
 		return
 	}
 	s.settled = changes // there is no third call to add up for
-	budget, err := s.visit.gate.store.Settle(context.WithoutCancel(s.ctx), time.Now(), &s.req, s.decision, changes)
+	budget, err := s.gate.store.Settle(context.WithoutCancel(s.ctx), time.Now(), &s.req, s.decision, changes)
 	if err != nil {
 		s.storeFailed(err)
 		return

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/caddyx429/caddy-x429/internal/identity"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/payment"
 	"github.com/caddyx429/caddy-x429/ticket"
@@ -20,12 +22,18 @@ import (
 type stage struct {
 	*response
 
+	gate     *Gate
 	visit    *visit
 	previous *stage
+
+	in     identity.Request
+	method string   // as sent
+	url    *url.URL // as sent
 
 	handlers []*Handler
 	rules    []*rule // of each of req.Charges
 	enforced int     // how many of those are not dry runs
+	settles  bool    // whether any can change its cost afterwards
 	req      limiter.Request
 	decision limiter.Decision
 
@@ -47,14 +55,13 @@ type stage struct {
 // spareStages keeps the bulk of a request's state from the garbage collector.
 var spareStages = sync.Pool{New: func() any { return new(stage) }}
 
-func (v *visit) newStage(w http.ResponseWriter) *stage {
-	s := spareStages.Get().(*stage)
+// join makes s the latest stage of v.
+func (s *stage) join(v *visit, w http.ResponseWriter) {
 	if s.response = &v.response; v.response.ResponseWriter != nil {
 		s.response = new(response)
 	}
 	s.visit, s.previous, v.last = v, v.last, s
 	s.ResponseWriter, s.stage = w, s
-	return s
 }
 
 // recycle gives up a stage that was its visit's only one. No reference to it is
@@ -64,11 +71,11 @@ func (s *stage) recycle() {
 		return
 	}
 	s.visit.last, s.stage, s.begun = nil, nil, true
-	*s = stage{
-		handlers: s.handlers[:0], rules: s.rules[:0], upgrades: s.upgrades[:0],
-		req:   limiter.Request{Charges: s.req.Charges[:0], Upgrades: s.req.Upgrades[:0]},
-		bound: ticket.Terms{Charges: s.bound.Charges[:0]}, answer: ticket.Refusal{Violated: s.answer.Violated[:0]},
-	}
+	handlers, rules, charges, bound, violated := s.handlers[:0], s.rules[:0], s.req.Charges[:0], s.bound.Charges[:0], s.answer.Violated[:0]
+	upgrades, lanes := s.upgrades[:0], s.req.Upgrades[:0]
+	*s = stage{}
+	s.handlers, s.rules, s.req.Charges, s.bound.Charges, s.answer.Violated = handlers, rules, charges, bound, violated
+	s.upgrades, s.req.Upgrades = upgrades, lanes
 	spareStages.Put(s)
 }
 
@@ -78,7 +85,7 @@ func (s *stage) decide(r *http.Request) *ticket.Refusal {
 	now := time.Now()
 	err := s.takeTicket(r)
 	if err == nil && len(s.rules) > 0 {
-		s.decision, err = s.ask(r, now)
+		err = s.ask(r, now)
 	}
 	refusal := s.conclude(r, err)
 	if s.open {
@@ -108,19 +115,20 @@ func (s *stage) conclude(r *http.Request, err error) *ticket.Refusal {
 	return nil
 }
 
-// ask completes req and puts it to the store.
-func (s *stage) ask(r *http.Request, now time.Time) (limiter.Decision, error) {
+// ask completes req, and gets the store's decision.
+func (s *stage) ask(r *http.Request, now time.Time) (err error) {
 	// A client would not recognise an abridged ticket as its own, so it had
 	// better get a place that it can claim without one.
 	s.req.Keyed = s.visit.clientKey != "" && s.terms(r).Fit()
 	s.req.Patience = s.patience(now)
 	s.listUpgrades(r)
 	if s.wantsToBuy(now) {
-		return s.buy(r)
+		s.decision, err = s.buy(r)
+		return err
 	}
-	d, err := s.visit.gate.store.Decide(r.Context(), now, &s.req)
+	s.decision, err = s.gate.store.Decide(r.Context(), now, &s.req)
 	s.reportLatency(now)
-	return d, err
+	return err
 }
 
 // storeFailed counts a call that the store could not answer. err is nil if its
@@ -128,7 +136,7 @@ func (s *stage) ask(r *http.Request, now time.Time) (limiter.Decision, error) {
 func (s *stage) storeFailed(err error) {
 	errorsMetric.WithLabelValues(s.rules[0].name).Inc()
 	// A shared store reports its own outages, once each.
-	if gate := s.visit.gate; err != nil && !errors.Is(err, limiter.ErrUnreachable) && !errors.Is(err, context.Canceled) {
-		gate.storeLog.Do(func() { gate.logger.Error("the store cannot decide", zap.Error(err)) })
+	if err != nil && !errors.Is(err, limiter.ErrUnreachable) && !errors.Is(err, context.Canceled) {
+		s.gate.storeLog.Do(func() { s.gate.logger.Error("the store cannot decide", zap.Error(err)) })
 	}
 }

@@ -2,58 +2,28 @@ package gate
 
 import (
 	"net/http"
-	"net/netip"
-	"net/url"
 	"slices"
 	"unicode/utf8"
 
-	"github.com/caddyx429/caddy-x429/discovery"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/ticket"
 )
 
 const visitVar = "x429.visit"
 
-// A visit is one request on its way through any number of x429 handlers.
+// A visit is one request on its way through any number of x429 handlers. Its log
+// line and placeholders need it after the last has returned, so unlike a stage it
+// cannot be recycled, and is kept small.
 type visit struct {
-	gate   *Gate
-	client netip.Addr
-	method string   // as sent
-	url    *url.URL // as sent
-
 	clientKey string
 	ticket    *ticket.Signed // authentic, and not yet taken by a stage
-	purchase  http.Header    // those of gate.purchaseHeaders that were sent
+	purchase  http.Header    // those of Gate.purchaseHeaders that were sent
 
 	report report
 
 	last     *stage
 	response response // of the first stage
 	refused  bool
-}
-
-// visitOf returns the visit of r, which it starts if this is the first handler.
-func visitOf(r *http.Request, h *Handler) *visit {
-	vars := varsOf(r)
-	v, ok := vars[visitVar].(*visit)
-	if !ok {
-		v = &visit{gate: h.gate, client: h.gate.clientAddress(r, vars)}
-		v.method, v.url = asSent(r)
-		v.report.attach(r, h.position.server)
-		vars[visitVar] = v
-	}
-	return v
-}
-
-func (v *visit) asksForDiscovery() bool { return v.url.Path == discovery.Path }
-
-// resource is what a ticket for this request is good for.
-func (v *visit) resource() string {
-	path := v.url.EscapedPath()
-	if path == "" {
-		path = "/"
-	}
-	return v.method + " " + path
 }
 
 // stages yields the visit's stages, the latest first.
@@ -89,10 +59,10 @@ func (v *visit) charged(bucket limiter.Key) bool {
 
 // readHeaders takes in the client key, ticket and payment, and keeps tickets and
 // payments from the upstream. An error is a *ticket.Rejection.
-func (v *visit) readHeaders(header http.Header) (err error) {
+func (v *visit) readHeaders(header http.Header, g *Gate) (err error) {
 	keys, tickets := header[ticket.HeaderClientKey], header[ticket.HeaderTicket]
 	delete(header, ticket.HeaderTicket)
-	for _, name := range v.gate.purchaseHeaders {
+	for _, name := range g.purchaseHeaders {
 		if values := header[name]; values != nil {
 			if v.purchase == nil {
 				v.purchase = http.Header{}
@@ -113,7 +83,7 @@ func (v *visit) readHeaders(header http.Header) (err error) {
 		v.clientKey = keys[0]
 	}
 	if len(tickets) == 1 {
-		v.ticket, err = v.gate.issuer.Verify(tickets[0])
+		v.ticket, err = g.issuer.Verify(tickets[0])
 	}
 	return err
 }

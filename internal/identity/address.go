@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"strings"
 
@@ -29,12 +30,30 @@ func (p Prefixes) key(root limiter.Key, addr netip.Addr) limiter.Key {
 	return root.With("@" + string(masked[:]))
 }
 
-// with returns the key under root for a value, which may be an address.
-func (p Prefixes) with(root limiter.Key, value string) limiter.Key {
+// with returns the key under root for a value, which may be an address. The
+// client stands in for an empty one.
+func (p Prefixes) with(root limiter.Key, value string, client netip.Addr) limiter.Key {
+	if value == "" {
+		return p.key(root, client)
+	}
 	if addr, ok := ParseAddress(value); ok {
 		return p.key(root, addr)
 	}
 	return root.With("=" + value)
+}
+
+// callerRoot is the key from which those of named callers derive.
+var callerRoot = limiter.NewKey("caller")
+
+// anonymousCaller returns the key of a caller known only by its address. Every
+// request needs one, and since no store keeps it as it is, it need be no digest.
+// The 64 bits that make a client are only stirred, reversibly, so that none collide.
+func anonymousCaller(addr netip.Addr) (key limiter.Key) {
+	masked := DefaultPrefixes.Mask(addr)
+	bits := binary.BigEndian.Uint64(masked[:8]) | binary.BigEndian.Uint64(masked[8:]) // one half is zero
+	bits *= 0x9e3779b97f4a7c15
+	binary.LittleEndian.PutUint64(key[8:], bits^bits>>32)
+	return key
 }
 
 // ParseAddress is quick to pass over most values that are no IP address.

@@ -22,6 +22,13 @@ import (
 
 var placeholderSyntax = regexp.MustCompile(`\{([^{}\s]+)\}`)
 
+// A Request is an HTTP request with what Caddy knows of it.
+type Request struct {
+	*http.Request
+	Replacer *caddy.Replacer
+	Client   netip.Addr // invalid if Caddy found none
+}
+
 // A Selector reads placeholders from a request. They are looked up one by one,
 // never expanded as a template, so what a client sends stays text.
 type Selector []Placeholder
@@ -29,7 +36,7 @@ type Selector []Placeholder
 // A Placeholder is one of Caddy's, read in a normal form.
 type Placeholder struct {
 	name   string
-	find   func(*http.Request) Values
+	find   func(*Request) Values
 	normal func(string) string // folds the ways to spell one value
 }
 
@@ -37,7 +44,7 @@ type Placeholder struct {
 func (ph *Placeholder) Name() string { return ph.name }
 
 // Read returns the placeholder's values in r.
-func (ph *Placeholder) Read(r *http.Request) Values {
+func (ph *Placeholder) Read(r *Request) Values {
 	v := ph.find(r)
 	first := ph.normal(v[0])
 	if v[1] == v[0] {
@@ -99,29 +106,38 @@ func caddyKnows(name string) bool {
 // Keys returns the keys under root for the first values and for the last. The
 // client's address stands in for an empty value, whose placeholder is then
 // named, and is the whole key of an empty selector.
-func (s Selector) Keys(root limiter.Key, r *http.Request, client netip.Addr, p Prefixes) (keys [2]limiter.Key, empty string) {
+func (s Selector) Keys(root limiter.Key, r *Request, p Prefixes) (first, last limiter.Key, empty string) {
 	if len(s) == 0 {
-		k := p.key(root, client)
-		return [2]limiter.Key{k, k}, ""
+		first = p.key(root, r.Client)
+		return first, first, ""
 	}
-	with := func(k limiter.Key, name, value string) limiter.Key {
-		if value == "" {
-			empty = name
-			return p.key(k, client)
-		}
-		return p.with(k, value)
-	}
-	keys = [2]limiter.Key{root, root}
+	first, last = root, root
 	for i := range s {
-		ph := &s[i]
-		v := ph.Read(r)
-		if first := with(keys[0], ph.name, v[0]); keys[0] == keys[1] && v[0] == v[1] {
-			keys = [2]limiter.Key{first, first}
+		v := s[i].Read(r)
+		if v[0] == "" || v[1] == "" {
+			empty = s[i].name
+		}
+		alike := first == last && v[0] == v[1]
+		if first = p.with(first, v[0], r.Client); alike {
+			last = first
 		} else {
-			keys = [2]limiter.Key{first, with(keys[1], ph.name, v[1])}
+			last = p.with(last, v[1], r.Client)
 		}
 	}
-	return keys, empty
+	return first, last, empty
+}
+
+// Caller returns the key of whoever the selector names, or else of the client.
+func (s Selector) Caller(r *Request) limiter.Key {
+	key := callerRoot
+	for i := range s {
+		value := s[i].Read(r)[0]
+		if value == "" && len(s) == 1 {
+			return anonymousCaller(r.Client)
+		}
+		key = DefaultPrefixes.with(key, value, r.Client)
+	}
+	return key
 }
 
 // KeyOf returns the key under root of a request with the given values: one for
@@ -131,7 +147,7 @@ func (s Selector) KeyOf(root limiter.Key, values []string, p Prefixes) limiter.K
 		if i < len(s) {
 			value = s[i].normal(value)
 		}
-		root = p.with(root, value)
+		root = p.with(root, value, netip.Addr{})
 	}
 	return root
 }
@@ -142,15 +158,15 @@ func newPlaceholder(name string) Placeholder {
 	ph := Placeholder{name, lookUp(name), strings.TrimSpace}
 	if header, ok := strings.CutPrefix(name, "http.request.header."); ok {
 		header = http.CanonicalHeaderKey(header)
-		ph.find = func(r *http.Request) Values { return ends(r.Header[header]) }
+		ph.find = func(r *Request) Values { return ends(r.Header[header]) }
 		if header == "Authorization" {
 			ph.normal = normalCredentials
 		}
 	} else if param, ok := strings.CutPrefix(name, "http.request.uri.query."); ok {
-		ph.find = func(r *http.Request) Values { return ends(r.URL.Query()[param]) }
+		ph.find = func(r *Request) Values { return ends(r.URL.Query()[param]) }
 	} else if cookie, ok := strings.CutPrefix(name, "http.request.cookie."); ok {
 		inAnyCase := ph.find
-		ph.find = func(r *http.Request) Values {
+		ph.find = func(r *Request) Values {
 			if named := r.CookiesNamed(cookie); len(named) > 0 {
 				return Values{named[0].Value, named[len(named)-1].Value}
 			}
@@ -158,7 +174,7 @@ func newPlaceholder(name string) Placeholder {
 		}
 	} else if m := pathPlaceholder.FindStringSubmatch(name); m != nil {
 		whole := lookUp(m[1] + ".path")
-		ph.find = func(r *http.Request) Values {
+		ph.find = func(r *Request) Values {
 			part := pathPart(whole(r)[0], m[2])
 			return Values{part, part}
 		}
@@ -176,9 +192,9 @@ func newPlaceholder(name string) Placeholder {
 	return ph
 }
 
-func lookUp(name string) func(*http.Request) Values {
-	return func(r *http.Request) Values {
-		value, _ := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).GetString(name)
+func lookUp(name string) func(*Request) Values {
+	return func(r *Request) Values {
+		value, _ := r.Replacer.GetString(name)
 		return Values{value, value}
 	}
 }
