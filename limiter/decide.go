@@ -1,19 +1,17 @@
 package limiter
 
-// decide fills in d, which is zero. It reports false, having charged nothing, if the request should be
-// admitted but the store has no room to record that.
+// decide fills in d, which is zero, as do all methods that take one. It reports
+// false, having charged nothing, if the request should be admitted but the store
+// has no room to record that.
 func (tx *transaction) decide(d *Decision) bool {
 	for _, b := range tx.enforced() {
 		b.askedBy(uint32(tx.req.Caller.word()), tx.now)
 	}
-	if tx.req.Ticket != nil {
-		if rejection, rejected := tx.checkTicket(); rejected {
-			*d = rejection
-			return true
-		}
+	if tx.req.Ticket != nil && tx.rejectTicket(d) {
+		return true
 	}
 	if beyond := tx.beyondCount(); beyond != 0 {
-		*d = Decision{Outcome: Impossible, Violated: beyond, Budget: tx.budget(beyond.first())}
+		d.Outcome, d.Violated, d.Budget = Impossible, beyond, tx.budget(beyond.first())
 		return true
 	}
 
@@ -47,7 +45,7 @@ func (tx *transaction) decide(d *Decision) bool {
 	if t := tx.req.Ticket; at-tx.now <= micros(tx.req.Patience) || t != nil && at <= t.ID.Due {
 		return tx.admit(d, at, nil, 0)
 	}
-	*d = tx.refuse(at, longest, violated)
+	tx.refuse(d, at, longest, violated)
 	return true
 }
 
@@ -110,12 +108,12 @@ func (tx *transaction) busy() (busy ChargeSet) {
 // the buckets covered it takes the place held or, if that is nil, inherits one.
 func (tx *transaction) admit(d *Decision, at Instant, held *booking, covered ChargeSet) bool {
 	if busy := tx.busy(); busy != 0 {
-		*d = tx.postpone(busy, held)
+		tx.postpone(d, busy, held)
 		return true
 	}
 
 	if tx.req.Peek {
-		*d = Decision{Outcome: Admitted}
+		d.Outcome = Admitted
 		return true
 	}
 	if !tx.spend(firstCharges(len(tx.charges))) {

@@ -3,6 +3,7 @@ package limiter
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 )
 
 // A Key names a limit, a bucket or a caller. It is a digest, so it has one size
@@ -41,4 +42,23 @@ func (r *Request) CallerKey() Key {
 		k = k.With(string(r.Charges[i].Bucket[:]))
 	}
 	return k
+}
+
+// A callerMemo holds one CallerKey with what it was made from, so that a caller
+// who floods is hashed only once.
+type callerMemo struct {
+	caller  Key
+	buckets []Key
+	key     Key
+}
+
+func (m *callerMemo) keyOf(r *Request) Key {
+	charges := r.Enforced()
+	if m.caller != r.Caller || !slices.EqualFunc(m.buckets, charges, func(k Key, c Charge) bool { return k == c.Bucket }) {
+		m.caller, m.buckets, m.key = r.Caller, m.buckets[:0], r.CallerKey()
+		for i := range charges {
+			m.buckets = append(m.buckets, charges[i].Bucket)
+		}
+	}
+	return m.key
 }

@@ -70,17 +70,14 @@ func (m *Memory) Len() int { return int(m.size.Load()) }
 
 // Decide implements Store. An error is ErrFull or ErrClosed.
 func (m *Memory) Decide(_ context.Context, now time.Time, req *Request) (d Decision, err error) {
-	for {
-		tx := transaction{store: m, req: req, wall: now}
-		err = tx.run(&d)
-		switch {
-		case err == nil && len(req.Upgrades) > 0 && d.Offers():
-			d.Upgrades = m.upgrades(now, req, &d)
-		case err == ErrFull && m.evict(tx.now, req): //nolint:errorlint // run does not wrap it
-			continue
-		}
-		return d, err
+	err = m.decide(now, req, &d)
+	for err == ErrFull && m.evict(m.instant(now), req) { //nolint:errorlint // decide does not wrap it
+		err = m.decide(now, req, &d)
 	}
+	if len(req.Upgrades) > 0 && d.Offers() {
+		d.Upgrades = m.upgrades(now, req, &d)
+	}
+	return d, err
 }
 
 // Settle implements Store. It never fails.

@@ -59,17 +59,17 @@ func (tx *transaction) pay(d *Decision) bool {
 	}
 	switch capacity := len(tx.req.Charges); {
 	case blocked.Has(capacity + 1):
-		*d = Decision{Outcome: Replayed, Budget: tx.tightest()}
+		d.Outcome, d.Budget = Replayed, tx.tightest()
 	case blocked.Has(capacity):
-		*d = tx.offerAgain(SoldOut, held)
+		tx.offerAgain(d, SoldOut, held)
 	case blocked != 0:
-		*d = tx.offerAgain(Refused, held)
+		tx.offerAgain(d, Refused, held)
 	case tx.req.Peek:
-		*d = Decision{Outcome: Admitted, Paid: true}
+		d.Outcome, d.Paid = Admitted, true
 	case !tx.spend(charged):
 		return false
 	default:
-		*d = Decision{Outcome: Admitted, At: tx.now, Paid: true, Uncharged: skips}
+		d.Outcome, d.At, d.Paid, d.Uncharged = Admitted, tx.now, true, skips
 		if held != nil {
 			// The place stays until Settle, in case the payment falls through.
 			held.used, d.Ticket = true, held.Ticket

@@ -2,8 +2,8 @@ package limiter
 
 import "slices"
 
-// checkTicket reports whether the ticket presented rules the request out.
-func (tx *transaction) checkTicket() (d Decision, rejected bool) {
+// rejectTicket reports whether the ticket presented rules the request out.
+func (tx *transaction) rejectTicket(d *Decision) bool {
 	t := tx.req.Ticket
 	ours := tx.store.Issued(t.ID)
 	b := tx.booking(t.ID)
@@ -20,23 +20,25 @@ func (tx *transaction) checkTicket() (d Decision, rejected bool) {
 	}
 	switch {
 	case tx.wall.After(t.NotAfter), ours && tx.now > t.ID.Due+t.ttl():
-		return Decision{Outcome: Expired, Budget: tx.tightest()}, true
+		d.Outcome, d.Budget = Expired, tx.tightest()
 	case early:
-		return tx.offerAgain(Early, b), true
+		tx.offerAgain(d, Early, b)
 	case !ours, b == nil && t.ID.Reserved, b != nil && b.used:
-		return Decision{Outcome: Spent, Budget: tx.tightest()}, true
+		d.Outcome, d.Budget = Spent, tx.tightest()
+	default:
+		return false
 	}
-	return Decision{}, false
+	return true
 }
 
 // offerAgain offers the ticket presented again. Its booking b may be nil.
-func (tx *transaction) offerAgain(outcome Outcome, b *booking) Decision {
+func (tx *transaction) offerAgain(d *Decision, outcome Outcome, b *booking) {
 	t := tx.req.Ticket
 	wait := t.NotBefore.Sub(tx.wall)
 	if tx.store.Issued(t.ID) {
 		wait = max(wait, (t.ID.Due - tx.now).duration())
 	}
-	d := Decision{Outcome: outcome, Ticket: *t, Wait: wait, Reserved: b != nil && !b.used}
+	d.Outcome, d.Ticket, d.Wait, d.Reserved = outcome, *t, wait, b != nil && !b.used
 
 	sameBuckets := b != nil && slices.EqualFunc(b.shares, tx.charges,
 		func(s share, c Charge) bool { return s.Bucket == c.Bucket })
@@ -47,7 +49,6 @@ func (tx *transaction) offerAgain(outcome Outcome, b *booking) Decision {
 		d.Violated = d.Violated.With(d.Budget.Charge)
 	}
 	d.Budget.Reset = min(d.Budget.Reset, wait)
-	return d
 }
 
 // duePlace returns the place that the request claims, if any: that of its

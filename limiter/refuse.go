@@ -18,9 +18,11 @@ func (tx *transaction) refusal() (at Instant, longest int, violated ChargeSet) {
 
 // refuse offers a ticket for the given time, with a place if the caller may
 // have one.
-func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decision {
+func (tx *transaction) refuse(d *Decision, at Instant, longest int, violated ChargeSet) {
 	if tx.req.Ticketless {
-		return tx.offer(&booking{Ticket: Ticket{ID: TicketID{Due: at}}, longest: longest, violated: violated})
+		d.Ticket.ID.Due = at
+		tx.turnAway(d, longest, violated)
+		return
 	}
 	c := tx.knownCaller()
 	keyed, shared := tx.keyed(c), tx.shared()
@@ -31,7 +33,8 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 	// A request that costs more than the caller's one place gets none.
 	waiting := standing != nil && standing.placed && !standing.used
 	if waiting && tx.covered(standing) == firstCharges(len(tx.charges)) {
-		return tx.offer(standing)
+		tx.offer(d, standing)
+		return
 	}
 
 	horizon := StockWait
@@ -52,35 +55,27 @@ func (tx *transaction) refuse(at Instant, longest int, violated ChargeSet) Decis
 		(!keyed || c == nil || len(c.places) < MaxPlaces) &&
 		tx.store.mayBook() && tx.allot(newCallers+1)
 	if !reserved && standing != nil && !standing.ID.Reserved && standing.ID.Due == at {
-		return tx.offer(standing)
+		tx.offer(d, standing)
+		return
 	}
-	d := tx.offer(tx.issue(at, reserved, longest, violated))
+	tx.offer(d, tx.issue(at, reserved, longest, violated))
 	d.Fresh = true
-	return d
 }
 
 // postpone refuses a request that lacks only a slot. If it has a place, held,
 // it keeps that and its ticket.
-func (tx *transaction) postpone(busy ChargeSet, held *booking) Decision {
+func (tx *transaction) postpone(d *Decision, busy ChargeSet, held *booking) {
 	b := held
 	if c := tx.knownCaller(); b == nil && c != nil && !tx.keyed(c) {
 		if s := c.standing; s != nil && !s.ID.Reserved && s.ID.Due > tx.now && s.ID.Due <= tx.now+micros(slotWait) {
 			b = s
 		}
 	}
-	fresh := b == nil
-	if fresh {
+	if d.Fresh = b == nil; d.Fresh {
 		b = tx.issue(tx.now+micros(slotWait), false, busy.first(), busy)
 	}
-	return Decision{
-		Outcome:  Refused,
-		Wait:     slotWait,
-		Fresh:    fresh,
-		Ticket:   b.Ticket,
-		Reserved: b.ID.Reserved,
-		Budget:   Budget{Charge: busy.first(), Reset: slotWait},
-		Violated: busy,
-	}
+	d.Outcome, d.Wait, d.Ticket, d.Reserved = Refused, slotWait, b.Ticket, b.ID.Reserved
+	d.Budget, d.Violated = Budget{Charge: busy.first(), Reset: slotWait}, busy
 }
 
 // issue makes a ticket for the given time. If it is reserved, room for it and
@@ -132,16 +127,15 @@ func (tx *transaction) book(b *booking) {
 	tx.reserve(b)
 }
 
-func (tx *transaction) offer(b *booking) Decision {
-	d := Decision{
-		Outcome:  Refused,
-		Wait:     max(b.ID.Due-tx.now, 0).duration(),
-		Ticket:   b.Ticket,
-		Reserved: b.ID.Reserved,
-		Budget:   tx.budget(b.longest),
-		Violated: b.violated,
-	}
+func (tx *transaction) offer(d *Decision, b *booking) {
+	d.Ticket, d.Reserved = b.Ticket, b.ID.Reserved
+	tx.turnAway(d, b.longest, b.violated)
+}
+
+// turnAway refuses the request until d.Ticket is due.
+func (tx *transaction) turnAway(d *Decision, longest int, violated ChargeSet) {
+	d.Outcome, d.Wait = Refused, max(d.Ticket.ID.Due-tx.now, 0).duration()
+	d.Budget, d.Violated = tx.budget(longest), violated
 	// The bucket may be full for longer, but not to the holder of this ticket.
 	d.Budget.Reset = min(d.Budget.Reset, d.Wait)
-	return d
 }

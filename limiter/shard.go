@@ -21,9 +21,10 @@ type shard struct {
 	bookings map[uint64]*booking // by serial, whose low byte names the shard
 	limits   map[Tag]*tally
 
-	peak int // the most entries since the maps were made
+	peak       int // the most entries since the maps were made
+	lastCaller callerMemo
 
-	_ [56]byte // keeps the next shard's lock off this one's cache lines
+	_ [64]byte // keeps the next shard's lock off this one's cache lines
 }
 
 // A tally is what a shard knows of one limit.

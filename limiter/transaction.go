@@ -30,15 +30,18 @@ type transaction struct {
 	callerRead bool
 }
 
-// run makes one decision, into d.
-func (tx *transaction) run(d *Decision) error {
+// decide makes one decision, into d. After an error d is still zero.
+func (m *Memory) decide(now time.Time, req *Request, d *Decision) error {
+	var tx transaction // a literal would double the frame, and outgrow a new goroutine's stack
+	tx.store, tx.req, tx.wall = m, req, now
+
 	// Most requests simply fit, and need no lock but their buckets'.
-	if tx.begin(tx.req.Ticket != nil); tx.req.Ticket == nil && !tx.simplyFits() && !tx.tryLockHome() {
+	if tx.begin(req.Ticket != nil); req.Ticket == nil && !tx.simplyFits() && !tx.tryLockHome() {
 		tx.end()
 		tx.begin(true)
 	}
 	defer tx.end()
-	if tx.store.closed.Load() {
+	if m.closed.Load() {
 		return ErrClosed
 	}
 	if !tx.decide(d) {
@@ -171,8 +174,9 @@ func (tx *transaction) keep(buckets ChargeSet, extra int) bool {
 // Most admissions never ask.
 func (tx *transaction) knownCaller() *caller {
 	if !tx.callerRead {
-		tx.callerKey, tx.callerRead = tx.req.CallerKey(), true
-		if tx.caller = tx.store.shards[tx.home].callers[tx.callerKey]; tx.caller != nil {
+		home := &tx.store.shards[tx.home]
+		tx.callerKey, tx.callerRead = home.lastCaller.keyOf(tx.req), true
+		if tx.caller = home.callers[tx.callerKey]; tx.caller != nil {
 			tx.caller.advance(tx.now)
 		}
 	}

@@ -81,7 +81,10 @@ func (r *Refusal) AppendJSON(b []byte) []byte {
 		b = appendMember(b, `"type":"about:blank","title":`, http.StatusText(status))
 		b = strconv.AppendInt(append(b, `,"status":`...), int64(status), 10)
 	}
-	b = appendMember(b, `,"detail":`, r.Message)
+	b = append(b, `,"detail":`...)
+	start := len(b)
+	b = appendString(b, r.Message)
+	message := b[start:]
 
 	b = strconv.AppendInt(append(b, `,"retryAfterSeconds":`...), r.RetryAfter, 10)
 	b = appendMember(b, `,"limit":`, r.Limit)
@@ -94,7 +97,7 @@ func (r *Refusal) AppendJSON(b []byte) []byte {
 	}
 
 	b = appendMember(b, `],"error":{"code":`, string(r.Code))
-	b = appendMember(b, `,"message":`, r.Message)
+	b = append(append(b, `,"message":`...), message...)
 	b = appendMember(b, `,"request_id":`, r.RequestID)
 	b = strconv.AppendBool(append(b, `,"retryable":`...), r.Code.Retryable())
 	return append(b, "}}\n"...)

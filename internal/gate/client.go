@@ -8,14 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
-
-	"github.com/caddyx429/caddy-x429/internal/identity"
 )
-
-// identify returns r with what keys are read from.
-func (g *Gate) identify(r *http.Request, vars map[string]any) identity.Request {
-	return identity.Request{Request: r, Replacer: replacerOf(r), Client: g.clientAddress(r, vars)}
-}
 
 // clientAddress returns the address that Caddy found for the client, by way of
 // trusted_proxies. It is invalid on a Unix socket with no trusted header.

@@ -42,19 +42,21 @@ func (p Publication) or(q Publication) Publication {
 	return Publication{cmp.Or(p.Issuer, q.Issuer), cmp.Or(p.Docs, q.Docs)}
 }
 
-func (p Publication) issuerFor(r *http.Request) string {
+// issuerFor returns the issuer of tickets for r, which is likely to equal last.
+func (p Publication) issuerFor(r *http.Request, last string) string {
 	if p.Issuer != "" {
 		return p.Issuer
 	}
-	return origin(r)
+	return origin(r, last)
 }
 
 // origin returns the scheme and host that the client asked for.
-func origin(r *http.Request) string {
+func origin(r *http.Request, last string) string {
+	scheme := "http"
 	if proto := r.Header["X-Forwarded-Proto"]; r.TLS != nil || len(proto) > 0 && proto[0] == "https" && fromTrustedProxy(r) {
-		return "https://" + strings.ToLower(r.Host)
+		scheme = "https"
 	}
-	return "http://" + strings.ToLower(r.Host)
+	return joinAgain(last, scheme, "://", strings.ToLower(r.Host))
 }
 
 // Discovery is the x429_discovery handler. Every Handler has one too.
@@ -92,7 +94,7 @@ func (d *Discovery) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-cache") // a client that meets a new kid needs the new list
-	return json.NewEncoder(w).Encode(discovery.New(d.issuerFor(r), d.Docs, d.gate.issuer.Keys(), d.rails))
+	return json.NewEncoder(w).Encode(discovery.New(d.issuerFor(r, ""), d.Docs, d.gate.issuer.Keys(), d.rails))
 }
 
 // asSent returns the method and URL of r before any rewrite.

@@ -8,20 +8,31 @@ import (
 
 // gather finds the request's buckets in h, and in the handlers ahead of it.
 func (s *stage) gather(h *Handler) error {
-	err := s.include(h)
-	h.ahead.follow(s.in.Request, func(next *Handler) bool {
-		if err != nil || len(s.rules)+2*len(next.rules) > limiter.MaxCharges {
-			return false
+	if err := s.include(h); err != nil {
+		return err
+	}
+	if len(h.ahead) > 0 {
+		if err := s.includeAhead(h.ahead); err != nil {
+			return err
 		}
-		err = s.include(next)
-		return true
-	})
+	}
 
 	chooser := h
 	if i := slices.IndexFunc(s.handlers, func(h *Handler) bool { return h.Caller != "" }); i > 0 {
 		chooser = s.handlers[i]
 	}
 	s.req.Caller = chooser.caller.Caller(&s.in)
+	return nil
+}
+
+func (s *stage) includeAhead(ahead lookahead) (err error) {
+	ahead.follow(s.in.Request, func(next *Handler) bool {
+		if len(s.rules)+2*len(next.rules) > limiter.MaxCharges {
+			return false
+		}
+		err = s.include(next)
+		return err == nil
+	})
 	return err
 }
 

@@ -153,28 +153,19 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if err := h.gate.Ready(); err != nil {
 		return err
 	}
-	vars := varsOf(r)
-	v, _ := vars[visitVar].(*visit)
 	method, url := asSent(r)
-	switch {
-	case url.Path == discovery.Path:
+	if url.Path == discovery.Path {
 		return h.discovery.serve(w, r)
-	case v != nil && v.covers(h):
+	}
+	s := h.newStage(w, r, method, url)
+	if s == nil {
 		return next.ServeHTTP(w, r)
 	}
 
-	s := spareStages.Get().(*stage)
-	s.gate, s.in, s.method, s.url = h.gate, h.gate.identify(r, vars), method, url
-	if v == nil {
-		v = new(visit)
-		v.report.attach(r, s.in.Replacer, h.position.server)
-		vars[visitVar] = v
-	}
-	s.join(v, w)
-	if err := s.gather(h); err != nil {
+	err := s.gather(h)
+	if err != nil {
 		return err
 	}
-	var err error
 	if refusal := s.decide(r); refusal != nil {
 		err = s.refuse(r, refusal)
 	} else {

@@ -19,23 +19,23 @@ const (
 	maxReadAhead = 64 << 10
 )
 
-// hold keeps an admitted request waiting until it is legal. It reports whether the
-// request is then to go on.
-func (s *stage) hold(r *http.Request) (goOn bool, err error) {
+// serveHeld keeps an admitted request waiting until it is legal.
+func (s *stage) serveHeld(r *http.Request, next caddyhttp.Handler) error {
+	defer readAhead(r)()
 	select {
 	case <-time.After(s.decision.Wait):
 	case <-s.ctx.Done():
 		s.cancelAll()
-		return false, caddyhttp.Error(statusClientGone, s.ctx.Err())
+		return caddyhttp.Error(statusClientGone, s.ctx.Err())
 	}
 	for earlier := range s.visit.stages {
 		if earlier != s && earlier.open && s.handlers[0].position.beforeUpstream {
 			if refusal := earlier.redate(r); refusal != nil {
-				return false, earlier.refuse(r, refusal)
+				return earlier.refuse(r, refusal)
 			}
 		}
 	}
-	return true, nil
+	return s.serveNow(r, next)
 }
 
 // redate charges the stage anew after a later one has held the request, since a

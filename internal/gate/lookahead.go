@@ -58,25 +58,26 @@ func leadsToLimits(route caddyhttp.Route) bool {
 // follow calls meet for each x429 handler that r will reach, with r as it will
 // be then, until meet returns false.
 func (a lookahead) follow(r *http.Request, meet func(*Handler) bool) {
-	if len(a) > 0 {
-		a.explore(scout{r: r, meet: meet})
-	}
+	a.explore(scout{r: r}, meet)
 }
 
 // mayMeet reports whether r may reach a handler that is accepts, whatever stands
 // before it.
 func (a lookahead) mayMeet(r *http.Request, is func(*Handler) bool) (found bool) {
-	a.explore(scout{r: r, bold: true, meet: func(h *Handler) bool {
+	a.explore(scout{r: r, bold: true}, func(h *Handler) bool {
 		found = is(h)
 		return !found
-	}})
+	})
 	return found
 }
 
-func (a lookahead) explore(s scout) {
+func (a lookahead) explore(s scout, meet func(*Handler) bool) {
+	if len(a) == 0 {
+		return
+	}
 	r := s.r
 	method, target, url := r.Method, r.RequestURI, *r.URL
-	if s.routes(caddyhttp.RouteList(a)); s.rewrote {
+	if s.routes(caddyhttp.RouteList(a), meet); s.rewrote {
 		r.Method, r.RequestURI, *r.URL = method, target, url
 	}
 }
@@ -85,13 +86,12 @@ func (a lookahead) explore(s scout) {
 // methods report whether the way goes on.
 type scout struct {
 	r       *http.Request
-	meet    func(*Handler) bool
 	groups  []string // those that have had their one match
 	rewrote bool
 	bold    bool // it goes on past handlers that may or may not pass the request on
 }
 
-func (s *scout) routes(routes caddyhttp.RouteList) bool {
+func (s *scout) routes(routes caddyhttp.RouteList, meet func(*Handler) bool) bool {
 	for i := range routes {
 		route := &routes[i]
 		if slices.Contains(s.groups, route.Group) {
@@ -108,7 +108,7 @@ func (s *scout) routes(routes caddyhttp.RouteList) bool {
 			s.groups = append(s.groups, route.Group)
 		}
 		for _, handler := range route.Handlers {
-			if !s.handler(handler) {
+			if !s.handler(handler, meet) {
 				return false
 			}
 		}
@@ -119,12 +119,12 @@ func (s *scout) routes(routes caddyhttp.RouteList) bool {
 	return true
 }
 
-func (s *scout) handler(handler caddyhttp.MiddlewareHandler) bool {
+func (s *scout) handler(handler caddyhttp.MiddlewareHandler, meet func(*Handler) bool) bool {
 	switch h := unwrap(handler).(type) {
 	case *Handler:
-		return s.meet(h)
+		return meet(h)
 	case *caddyhttp.Subroute:
-		return s.routes(h.Routes)
+		return s.routes(h.Routes, meet)
 	case *rewrite.Rewrite:
 		h.Rewrite(s.r, replacerOf(s.r))
 		s.rewrote = true

@@ -3,6 +3,7 @@ package gate
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/ticket"
@@ -47,10 +48,10 @@ func (s *stage) ticketToOffer(r *http.Request) *ticket.Signed {
 // terms returns what a ticket from this stage is bound to.
 func (s *stage) terms(r *http.Request) *ticket.Terms {
 	terms := &s.bound
-	if terms.Issuer != "" {
+	if len(terms.Charges) > 0 {
 		return terms
 	}
-	terms.Issuer, terms.Resource = s.handlers[0].discovery.issuerFor(r), s.resource()
+	terms.Issuer, terms.Resource = s.handlers[0].discovery.issuerFor(r, terms.Issuer), s.resource()
 	terms.ClientKey, terms.Caller = s.visit.clientKey, s.req.Caller
 	for i, rule := range s.rules[:s.enforced] {
 		c := &s.req.Charges[i]
@@ -65,5 +66,13 @@ func (s *stage) resource() string {
 	if path == "" {
 		path = "/"
 	}
-	return s.method + " " + path
+	return joinAgain(s.bound.Resource, s.method, " ", path)
+}
+
+// joinAgain returns a+b+c, without allocating if that is the same as last.
+func joinAgain(last, a, b, c string) string {
+	if len(last) == len(a)+len(b)+len(c) && strings.HasPrefix(last, a) && strings.HasPrefix(last[len(a):], b) && strings.HasSuffix(last, c) {
+		return last
+	}
+	return a + b + c
 }

@@ -26,23 +26,26 @@ func (s *stage) serve(r *http.Request, next caddyhttp.Handler) error {
 		return next.ServeHTTP(s.ResponseWriter, r) // no limit applies
 	}
 	if s.decision.Wait > 0 {
-		defer readAhead(r)()
-		if goOn, err := s.hold(r); !goOn {
-			return err
-		}
+		return s.serveHeld(r, next)
 	}
+	return s.serveNow(r, next)
+}
 
+func (s *stage) serveNow(r *http.Request, next caddyhttp.Handler) error {
 	defer s.finish() // a broken stream ends in a panic
 	err := next.ServeHTTP(s.response, r)
-	status := http.StatusOK
-	if err != nil {
-		status = http.StatusInternalServerError
-		if e, ok := errors.AsType[caddyhttp.HandlerError](err); ok && e.StatusCode != 0 {
-			status = e.StatusCode
-		}
-	}
-	s.begin(status) // if nothing was written, Caddy will write this
+	s.begin(statusOf(err)) // if nothing was written, Caddy will write this
 	return err
+}
+
+func statusOf(err error) int {
+	if err == nil {
+		return http.StatusOK
+	}
+	if e, ok := errors.AsType[caddyhttp.HandlerError](err); ok && e.StatusCode != 0 {
+		return e.StatusCode
+	}
+	return http.StatusInternalServerError
 }
 
 func (w *response) begin(status int) {

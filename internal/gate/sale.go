@@ -43,7 +43,7 @@ func (s *stage) listUpgrades(r *http.Request) {
 }
 
 func (s *stage) sale(r *http.Request, u *Upgrade, t *ticket.Signed) payment.Sale {
-	return payment.Sale{Class: u.Class, Price: u.Price, Ticket: &t.Ticket, URL: origin(r) + s.url.EscapedPath()}
+	return payment.Sale{Class: u.Class, Price: u.Price, Ticket: &t.Ticket, URL: origin(r, s.bound.Issuer) + s.url.EscapedPath()}
 }
 
 // offeredUpgrades returns the upgrades that would get the request in with t.
@@ -68,7 +68,7 @@ func (s *stage) wantsToBuy(now time.Time) bool {
 }
 
 // buy decides a request that wants to. An error may be a *ticket.Rejection.
-func (s *stage) buy(r *http.Request) (limiter.Decision, error) {
+func (s *stage) buy(r *http.Request) error {
 	purchase := s.visit.purchase
 	class := purchase.Get(ticket.HeaderUpgrade)
 	err := payment.Invalid("No such upgrade is for sale here.")
@@ -91,22 +91,23 @@ func (s *stage) buy(r *http.Request) (limiter.Decision, error) {
 		}
 	}
 	s.demand(r)
-	return limiter.Decision{}, err
+	return err
 }
 
-func (s *stage) collect(r *http.Request, i int, p payment.Payment) (limiter.Decision, error) {
+func (s *stage) collect(r *http.Request, i int, p payment.Payment) error {
 	s.buying, s.req.Payment = s.upgrades[i], &limiter.Payment{Upgrade: s.req.Upgrades[i]}
 	d, header, err := p.Collect(r.Context(), s.gate.store, &s.req)
 	maps.Copy(s.Header(), header)
 	if _, refused := errors.AsType[*ticket.Rejection](err); refused || d.Outcome == limiter.Replayed {
 		s.demand(r)
 	}
-	return d, err
+	s.decision = d
+	return err
 }
 
 // quote answers a request for the price of the i'th upgrade with a 402, if paying
 // would get it in and nothing else would.
-func (s *stage) quote(r *http.Request, i int) (limiter.Decision, error) {
+func (s *stage) quote(r *http.Request, i int) error {
 	store, lane := s.gate.store, s.req.Upgrades[i]
 	payable := s.req.Ticket.Issued().Add(lane.Wait + time.Millisecond)
 	if time.Until(payable) <= maxQuoteDelay {
@@ -117,9 +118,11 @@ func (s *stage) quote(r *http.Request, i int) (limiter.Decision, error) {
 	d, err := store.Decide(r.Context(), time.Now(), &peek)
 	switch {
 	case err != nil || d.Outcome != limiter.Admitted:
-		return d, err
+		s.decision = d
+		return err
 	case !d.Paid:
-		return store.Decide(r.Context(), time.Now(), &s.req)
+		s.decision, err = store.Decide(r.Context(), time.Now(), &s.req)
+		return err
 	}
 	select {
 	case <-time.After(time.Until(payable)):
@@ -128,7 +131,7 @@ func (s *stage) quote(r *http.Request, i int) (limiter.Decision, error) {
 	s.buying = s.upgrades[i]
 	s.demand(r)
 	price := s.buying.Price
-	return limiter.Decision{}, &ticket.Rejection{
+	return &ticket.Rejection{
 		Code:    ticket.PaymentRequired,
 		Message: "Send the ticket again with a payment of " + price.Amount.String() + " " + price.Asset + " on the " + s.buying.rail.Name() + " rail.",
 	}

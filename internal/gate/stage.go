@@ -55,6 +55,25 @@ type stage struct {
 // spareStages keeps the bulk of a request's state from the garbage collector.
 var spareStages = sync.Pool{New: func() any { return new(stage) }}
 
+// newStage adds a stage to the visit of r, which it starts if h is the first
+// handler. It returns nil if an earlier stage has decided for h.
+func (h *Handler) newStage(w http.ResponseWriter, r *http.Request, method string, url *url.URL) *stage {
+	vars, replacer := varsOf(r), replacerOf(r)
+	v, ok := vars[visitVar].(*visit)
+	if !ok {
+		v = new(visit)
+		v.report.attach(r, replacer, h.position.server)
+		vars[visitVar] = v
+	} else if v.covers(h) {
+		return nil
+	}
+	s := spareStages.Get().(*stage)
+	s.gate, s.method, s.url = h.gate, method, url
+	s.in = identity.Request{Request: r, Replacer: replacer, Client: h.gate.clientAddress(r, vars)}
+	s.join(v, w)
+	return s
+}
+
 // join makes s the latest stage of v.
 func (s *stage) join(v *visit, w http.ResponseWriter) {
 	if s.response = &v.response; v.response.ResponseWriter != nil {
@@ -71,11 +90,12 @@ func (s *stage) recycle() {
 		return
 	}
 	s.visit.last, s.stage, s.begun = nil, nil, true
-	handlers, rules, charges, bound, violated := s.handlers[:0], s.rules[:0], s.req.Charges[:0], s.bound.Charges[:0], s.answer.Violated[:0]
-	upgrades, lanes := s.upgrades[:0], s.req.Upgrades[:0]
+	handlers, rules, upgrades, violated := s.handlers[:0], s.rules[:0], s.upgrades[:0], s.answer.Violated[:0]
+	charges, lanes, bound := s.req.Charges[:0], s.req.Upgrades[:0], s.bound
 	*s = stage{}
-	s.handlers, s.rules, s.req.Charges, s.bound.Charges, s.answer.Violated = handlers, rules, charges, bound, violated
-	s.upgrades, s.req.Upgrades = upgrades, lanes
+	s.handlers, s.rules, s.upgrades, s.answer.Violated = handlers, rules, upgrades, violated
+	s.req.Charges, s.req.Upgrades = charges, lanes
+	s.bound.Issuer, s.bound.Resource, s.bound.Charges = bound.Issuer, bound.Resource, bound.Charges[:0]
 	spareStages.Put(s)
 }
 
@@ -123,8 +143,7 @@ func (s *stage) ask(r *http.Request, now time.Time) (err error) {
 	s.req.Patience = s.patience(now)
 	s.listUpgrades(r)
 	if s.wantsToBuy(now) {
-		s.decision, err = s.buy(r)
-		return err
+		return s.buy(r)
 	}
 	s.decision, err = s.gate.store.Decide(r.Context(), now, &s.req)
 	s.reportLatency(now)
