@@ -63,7 +63,7 @@ func (id TicketID) String() string {
 // ParseTicketID reverses String. Any other text gives the zero TicketID.
 func ParseTicketID(s string) TicketID {
 	text, ok := strings.CutPrefix(s, ticketIDPrefix)
-	raw, err := base64.RawURLEncoding.DecodeString(text)
+	raw, err := base64.RawURLEncoding.AppendDecode(make([]byte, 0, ticketIDSize), []byte(text))
 	if !ok || err != nil || len(raw) != ticketIDSize {
 		return TicketID{}
 	}

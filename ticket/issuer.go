@@ -3,6 +3,7 @@ package ticket
 import (
 	"crypto/sha256"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/caddyx429/caddy-x429/internal/recent"
@@ -33,7 +34,17 @@ type Signed struct {
 	json     string
 	key      *SigningKey
 	listings []listing
+
+	notBefore, notAfter time.Time
 }
+
+// Times returns NotBefore and NotAfter.
+func (s *Signed) Times() (notBefore, notAfter time.Time) { return s.notBefore, s.notAfter }
+
+// A scratch has room for the JSON of nearly any ticket.
+type scratch [1024]byte
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // NewIssuer returns an Issuer that signs with the first key and accepts tickets
 // signed by any.
@@ -44,14 +55,15 @@ func NewIssuer(first *SigningKey, others ...*SigningKey) *Issuer {
 // Keys returns the keys, the one that signs first.
 func (is *Issuer) Keys() []*SigningKey { return slices.Clone(is.keys) }
 
-// Issue signs a ticket. The same arguments give the same bytes.
+// Issue signs a ticket, whose times are in whole milliseconds. The same arguments
+// give the same bytes.
 func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) *Signed {
 	key, issuer, resource := is.keys[0], terms.Issuer, terms.Resource
 	if !terms.Fit() {
 		issuer, resource = abridge(issuer), abridge(resource)
 	}
 	listings := terms.listings(key, id)
-	s := &Signed{key: key, listings: listings, Ticket: Ticket{
+	s := &Signed{key: key, listings: listings, notBefore: notBefore, notAfter: notAfter, Ticket: Ticket{
 		ID:        id,
 		Issuer:    issuer,
 		Resource:  resource,
@@ -62,17 +74,21 @@ func (is *Issuer) Issue(id string, notBefore, notAfter time.Time, terms *Terms) 
 		NotAfter:  NewTimestamp(notAfter),
 		Nonce:     formatNonce(listings),
 	}}
-	s.json = s.Sign(key)
-	is.issued.Put(fingerprintOf([]byte(s.json)), struct{}{})
+	room := scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	json := s.appendSigning(room[:0], key)
+	s.json = string(json)
+	is.issued.Put(fingerprintOf(json), struct{}{})
 	return s
 }
 
 // Verify decodes a value of HeaderTicket and checks its signature. An error is
 // a *Rejection.
 func (is *Issuer) Verify(header string) (*Signed, error) {
-	s := new(Signed)
-	var err error
-	if s.json, err = s.decode(header); err != nil {
+	s, room := new(Signed), scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	json, err := s.decode(header, room[:0])
+	if err != nil {
 		return nil, err
 	}
 	i := slices.IndexFunc(is.keys, func(k *SigningKey) bool { return k.id == s.KeyID })
@@ -80,7 +96,7 @@ func (is *Issuer) Verify(header string) (*Signed, error) {
 		return nil, &Rejection{InvalidSignature, "The ticket names a key that this server does not have."}
 	}
 	s.key = is.keys[i]
-	if _, ours := is.issued.Get(fingerprintOf([]byte(s.json))); !ours && !s.SignedBy(s.key.Public()) {
+	if _, ours := is.issued.Get(fingerprintOf(json)); !ours && !s.SignedBy(s.key.Public()) {
 		return nil, &Rejection{InvalidSignature, "The ticket's signature does not match its contents."}
 	}
 	s.listings = parseNonce(s.Nonce)

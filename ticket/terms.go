@@ -106,7 +106,7 @@ func formatNonce(listings []listing) string {
 
 // parseNonce returns nil for a nonce that formatNonce did not write.
 func parseNonce(nonce string) (listings []listing) {
-	raw, err := DecodeBase64(strings.TrimPrefix(nonce, noncePrefix))
+	raw, err := appendBase64Decoded(make([]byte, 0, 64), strings.TrimPrefix(nonce, noncePrefix))
 	if err != nil {
 		return nil
 	}

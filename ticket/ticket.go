@@ -84,14 +84,16 @@ func (ts Timestamp) Time() time.Time {
 	return t
 }
 
-// Sign sets the ticket's KeyID and Sig. It returns what JSON now would, having
-// written most of that anyway.
-func (t *Ticket) Sign(key *SigningKey) string {
+// Sign sets the ticket's KeyID and Sig.
+func (t *Ticket) Sign(key *SigningKey) { t.appendSigning(nil, key) }
+
+// appendSigning signs the ticket and appends its JSON, most of which it has to
+// write anyway, to the empty b.
+func (t *Ticket) appendSigning(b []byte, key *SigningKey) []byte {
 	t.KeyID = key.ID()
-	var room [1024]byte
-	open := t.appendUnsigned(room[:0])
-	t.Sig = Signature(key.private, append(open, '}'))
-	return string(t.appendSig(open))
+	b = t.appendUnsigned(b)
+	t.Sig = Signature(key.private, append(b, '}'))
+	return t.appendSig(b)
 }
 
 // SignedBy reports whether Sig is the signature of the ticket by key.
@@ -105,46 +107,47 @@ func (t *Ticket) Encode() string { return base64.RawURLEncoding.EncodeToString(t
 // Decode reads a value of HeaderTicket. It checks the shape of the ticket, not
 // its signature. An error is a *Rejection with the code Malformed.
 func Decode(header string) (*Ticket, error) {
-	t := new(Ticket)
-	if _, err := t.decode(header); err != nil {
+	s := new(Signed)
+	if _, err := s.decode(header, nil); err != nil {
 		return nil, err
 	}
-	return t, nil
+	return &s.Ticket, nil
 }
 
-// decode is Decode into t. It returns the canonical form.
-func (t *Ticket) decode(header string) (canonical string, err error) {
+// decode is Decode into s. It returns the canonical form, in room if that is enough.
+func (s *Signed) decode(header string, room []byte) ([]byte, error) {
 	if len(header) > MaxEncodedSize {
-		return "", &Rejection{Malformed, "The ticket is over 4 KiB."}
+		return nil, &Rejection{Malformed, "The ticket is over 4 KiB."}
 	}
-	raw, err := DecodeBase64(header)
+	raw, err := appendBase64Decoded(room, header)
 	if err != nil {
-		return "", &Rejection{Malformed, "The ticket is not base64url."}
+		return nil, &Rejection{Malformed, "The ticket is not base64url."}
 	}
-	if canonical = string(raw); !t.readPlain(canonical) {
-		if canonical, err = t.readAnySpelling(raw); err != nil {
-			return "", err
+	if s.json = string(raw); !s.readPlain(s.json) {
+		if raw, err = s.readAnySpelling(raw); err != nil {
+			return nil, err
 		}
+		s.json = string(raw)
 	}
-	if t.NotBefore.Time().IsZero() || t.NotAfter.Time().IsZero() {
-		return "", &Rejection{Malformed, "The ticket's notBefore or notAfter is not an RFC 3339 time."}
+	if s.notBefore, s.notAfter = s.NotBefore.Time(), s.NotAfter.Time(); s.notBefore.IsZero() || s.notAfter.IsZero() {
+		return nil, &Rejection{Malformed, "The ticket's notBefore or notAfter is not an RFC 3339 time."}
 	}
-	return canonical, nil
+	return raw, nil
 }
 
-func (t *Ticket) readAnySpelling(raw []byte) (canonical string, err error) {
+func (t *Ticket) readAnySpelling(raw []byte) (canonical []byte, err error) {
 	*t = Ticket{}
 	if json.Unmarshal(raw, t) != nil {
-		return "", &Rejection{Malformed, "The ticket is not a JSON object of the right shape."}
+		return nil, &Rejection{Malformed, "The ticket is not a JSON object of the right shape."}
 	}
 	// encoding/json passes over members that are missing, unknown, repeated,
 	// null or in another case. If writing t back gives the canonical form of
 	// what was sent, there were none, and the signature covers all of it.
 	written := t.JSON()
 	if sent, err := jcs.Transform(raw); err != nil || !bytes.Equal(written, sent) {
-		return "", &Rejection{Malformed, "The ticket does not have exactly the eleven members that it was issued with."}
+		return nil, &Rejection{Malformed, "The ticket does not have exactly the eleven members that it was issued with."}
 	}
-	return string(written), nil
+	return written, nil
 }
 
 // strictBase64 refuses stray bits in the last character, so that a changed
@@ -152,8 +155,10 @@ func (t *Ticket) readAnySpelling(raw []byte) (canonical string, err error) {
 var strictBase64 = base64.RawURLEncoding.Strict()
 
 // DecodeBase64 reads base64url with or without padding.
-func DecodeBase64(s string) ([]byte, error) {
-	return strictBase64.DecodeString(strings.TrimRight(s, "="))
+func DecodeBase64(s string) ([]byte, error) { return appendBase64Decoded(nil, s) }
+
+func appendBase64Decoded(b []byte, s string) ([]byte, error) {
+	return strictBase64.AppendDecode(b, []byte(strings.TrimRight(s, "=")))
 }
 
 // encodeBase64 returns prefix, followed by raw in base64url.

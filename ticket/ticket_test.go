@@ -120,7 +120,7 @@ func TestPlainReadingIsThatOfJCS(t *testing.T) {
 			continue
 		}
 		read++
-		if canonical, err := slow.readAnySpelling(raw); err != nil || canonical != string(raw) || quick != slow {
+		if canonical, err := slow.readAnySpelling(raw); err != nil || !bytes.Equal(canonical, raw) || quick != slow {
 			t.Fatalf("%s reads as %+v, want %+v (%v)", raw, quick, slow, err)
 		}
 	}

@@ -32,16 +32,24 @@ func (s *stage) takeTicket(r *http.Request) error {
 		return err
 	}
 	s.presented, v.ticket = t, nil
-	s.req.Ticket = &limiter.Ticket{ID: limiter.ParseTicketID(t.ID), NotBefore: t.NotBefore.Time(), NotAfter: t.NotAfter.Time()}
+	s.req.Ticket = new(storeTicket(t))
 	return nil
+}
+
+// storeTicket returns the part of t that a store knows.
+func storeTicket(t *ticket.Signed) limiter.Ticket {
+	notBefore, notAfter := t.Times()
+	return limiter.Ticket{ID: limiter.ParseTicketID(t.ID), NotBefore: notBefore, NotAfter: notAfter}
 }
 
 // patience is how long to hold, rather than refuse, a request whose reserved
 // turn at another stage has come. Refusing it would waste that turn.
 func (s *stage) patience(now time.Time) time.Duration {
-	if t := s.visit.ticket; t != nil && limiter.ParseTicketID(t.ID).Reserved && !now.Before(t.NotBefore.Time()) {
-		// It has yet to reach that stage, and must while the ticket is good.
-		return max(t.NotAfter.Time().Sub(now)-time.Second/2, 0)
+	if s.visit.ticket != nil {
+		if t := storeTicket(s.visit.ticket); t.ID.Reserved && !now.Before(t.NotBefore) {
+			// It has yet to reach that stage, and must while the ticket is good.
+			return max(t.NotAfter.Sub(now)-time.Second/2, 0)
+		}
 	}
 	for earlier := range s.visit.stages {
 		if t := &earlier.decision.Ticket; earlier.open && t.ID.Reserved {

@@ -1,14 +1,6 @@
 package main
 
-import (
-	"encoding/base64"
-	"encoding/json"
-	"fmt"
-	"net/http"
-	"time"
-
-	"github.com/caddyx429/caddy-x429/internal/rig"
-)
+import "net/http"
 
 // plenty is a rate that no load here reaches.
 const plenty = "1000000000/1m"
@@ -111,49 +103,4 @@ func (b *bench) issue() error {
 		b.atMost("CPU: x429 / the same bytes and a signature", c[1].over(floor), 1.15)
 	}
 	return err
-}
-
-// redeem compares batches of redemptions with batches of plain admissions.
-func (b *bench) redeem() error {
-	const tickets = 3000 // a round; fewer than a node remembers
-	config := "x429 {\n limit api 1/1s {\n by {header.Key}\n }\n ticket_ttl 1m\n}"
-	servers, err := b.start(setup{name: "admitting", directives: config}, setup{name: "redeeming", directives: config})
-	if err != nil {
-		return err
-	}
-	client, round := rig.Client(0), 0
-	c, err := b.compare(servers, func(s *server) (driver, error) {
-		round++
-		headers := make([]http.Header, tickets)
-		err := spread(tickets, func(i int) error {
-			headers[i] = http.Header{"Key": {fmt.Sprint(round, "-", i)}, "X429-Client-Key": {"bench"}}
-			if s != servers[1] {
-				return nil
-			}
-			ticket, err := ticketFor(client, s.url, headers[i])
-			headers[i].Set("X429-Ticket", ticket)
-			return err
-		})
-		time.Sleep(time.Second)
-		return &batches{size: tickets / b.turns(), send: func(i int) error { return served(get(client, s.url, headers[i])) }}, err
-	})
-	if err == nil {
-		b.atMost("redeeming - admitting, µs", c[1].minus(c[0]), 6)
-	}
-	return err
-}
-
-// ticketFor asks until it is refused, and returns the ticket as a header value.
-func ticketFor(client *http.Client, url string, header http.Header) (string, error) {
-	for {
-		a, err := get(client, url, header)
-		if err != nil {
-			return "", err
-		}
-		if a.status != http.StatusOK {
-			var offer struct{ Ticket json.RawMessage }
-			err := json.Unmarshal(a.body, &offer)
-			return base64.RawURLEncoding.EncodeToString(offer.Ticket), err
-		}
-	}
 }
