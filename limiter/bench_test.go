@@ -92,18 +92,28 @@ func BenchmarkHeapPerKey(b *testing.B) {
 	}
 }
 
+// BenchmarkParallel gives each core keys of its own. Which of them share a shard
+// with another core's is up to chance, so it goes through many stores.
 func BenchmarkParallel(b *testing.B) {
-	store := NewMemory(start, 2_000_000)
-	var workers atomic.Int64
+	const keys, stint = 16, 1 << 16
+	stores := make([]*Memory, 32)
+	for i := range stores {
+		stores[i] = NewMemory(start, DefaultMaxKeys)
+	}
+	var workers, stints atomic.Int64
+	b.ResetTimer()
 	b.RunParallel(func(pb *testing.PB) {
 		worker, req := workers.Add(1), stock("ann", charge("1000000000/1m"))
-		buckets := make([]Key, 16)
+		buckets := make([]Key, keys)
 		for i := range buckets {
 			buckets[i] = key(worker, i)
 		}
-		for i := 0; pb.Next(); i++ {
-			req.Charges[0].Bucket = buckets[i%len(buckets)]
-			if d, _ := store.Decide(b.Context(), start, req); d.Outcome != Admitted {
+		for i := 1; pb.Next(); i++ {
+			if worker == 1 && i%stint == 0 {
+				stints.Add(1)
+			}
+			req.Charges[0].Bucket = buckets[i%keys]
+			if d, _ := stores[int(stints.Load())%len(stores)].Decide(b.Context(), start, req); d.Outcome != Admitted {
 				b.Error(d)
 			}
 		}

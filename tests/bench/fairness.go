@@ -20,16 +20,22 @@ func sharedLimit(perSecond int) []setup {
 	}
 }
 
-// obedient runs n clients at once, each from its own address, that do nothing
-// but obey Retry-After. It returns the attempts that each needed, which is
-// limit+1 for one that gave up.
-func obedient(s *server, n, limit int) ([]int, error) {
-	attempts := make([]int, n)
-	return attempts, spreadOver(n, n, func(i int) error {
-		client := rig.Client(1 + i)
-		defer client.CloseIdleConnections()
+// newClients returns n clients, each with an address of its own.
+func newClients(n int) []*http.Client {
+	clients := make([]*http.Client, n)
+	for i := range clients {
+		clients[i] = rig.Client(1 + i)
+	}
+	return clients
+}
+
+// obey runs the clients at once, doing nothing but obey Retry-After. It returns
+// the attempts that each needed, which is limit+1 for one that gave up.
+func obey(s *server, clients []*http.Client, limit int) ([]int, error) {
+	attempts := make([]int, len(clients))
+	return attempts, spreadOver(len(clients), len(clients), func(i int) error {
 		for attempts[i] = 1; attempts[i] <= limit; attempts[i]++ {
-			a, err := get(client, s.url, nil)
+			a, err := get(clients[i], s.url, nil)
 			if err != nil || a.status == http.StatusOK {
 				return err
 			}
@@ -40,36 +46,75 @@ func obedient(s *server, n, limit int) ([]int, error) {
 	})
 }
 
-// crowd is 1,000 clients that arrive at once at a shared 50/s.
-func (b *bench) crowd() error {
-	const clients = 1000
-	servers, err := b.start(sharedLimit(50)...)
+// A crowd is what one server made of crowdSize clients, in each round.
+type crowd struct {
+	attempts        []int
+	requests, whole costs // per client, without and with its connection
+}
+
+const crowdSize = 1000
+
+func (c *crowd) meet(s *server) error {
+	clients, began := newClients(crowdSize), s.CPUTime()
+	err := spread(crowdSize, func(i int) error {
+		_, err := get(clients[i], s.url+"/connect", nil)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	var cpu []float64
-	for _, s := range servers {
-		began, before := time.Now(), s.CPUTime()
-		attempts, err := obedient(s, clients, 100)
+	connected := s.CPUTime()
+	attempts, err := obey(s, clients, 100)
+	served := s.CPUTime()
+	for _, client := range clients {
+		client.CloseIdleConnections()
+	}
+	time.Sleep(time.Second) // for the server to close them, and the window to empty
+
+	c.attempts = append(c.attempts, attempts...)
+	c.requests, c.whole = append(c.requests, micros(served-connected)/crowdSize), append(c.whole, micros(s.CPUTime()-began)/crowdSize)
+	return err
+}
+
+// crowd is 1,000 clients that arrive at once at a shared 50/s.
+func (b *bench) crowd() error {
+	setups := sharedLimit(50)
+	for i := range setups {
+		setups[i].directives += "\nredir /connect /" // before any limit
+	}
+	servers, err := b.start(setups...)
+	if err != nil {
+		return err
+	}
+	crowds := make([]crowd, len(servers))
+	for range min(b.rounds, 3) {
+		// The clients come back on whole seconds, so two crowds fit side by side.
+		err := spreadOver(len(servers), len(servers), func(i int) error {
+			time.Sleep(time.Duration(i) * time.Second / 2)
+			return crowds[i].meet(servers[i])
+		})
 		if err != nil {
 			return err
 		}
-		cpu = append(cpu, micros(s.CPUTime()-before)/clients)
-		total := 0
-		for _, n := range attempts {
+	}
+
+	for i, s := range servers {
+		c, total := &crowds[i], 0
+		for _, n := range c.attempts {
 			total += n
 		}
-		note(s.name+": mean attempts", float64(total)/clients)
-		if worst := float64(slices.Max(attempts)); s.peer {
+		note(s.name+": mean attempts", float64(total)/float64(len(c.attempts)))
+		if worst := float64(slices.Max(c.attempts)); s.peer {
 			note(s.name+": most attempts", worst)
 		} else {
 			b.atMost(s.name+": most attempts", worst, 2)
 		}
-		note(s.name+": seconds until all are in", time.Since(began).Seconds())
-		note(s.name+": server CPU per admitted request, µs", cpu[len(cpu)-1])
+		note(s.name+": server CPU per admitted request, µs", median(c.requests))
+		note(s.name+": with opening and closing its connection", median(c.whole))
 	}
 	if b.peer != "" {
-		b.atLeast("CPU per admitted request: caddy-ratelimit / x429", cpu[1]/cpu[0], 4)
+		b.atLeast("CPU per admitted request: caddy-ratelimit / x429", crowds[1].requests.over(crowds[0].requests), 4)
+		note("with the connections", crowds[1].whole.over(crowds[0].whole))
 	}
 	return nil
 }
@@ -93,7 +138,7 @@ func (b *bench) hammer() error {
 			})
 		}
 		time.Sleep(1500 * time.Millisecond)
-		attempts, err := obedient(s, clients, 3)
+		attempts, err := obey(s, newClients(clients), 3)
 		stop.Store(true)
 		flood.Wait()
 		if err != nil {

@@ -20,7 +20,7 @@ const sendOnce = `
 		requests, n = {}, 0
 		for line in io.lines(%q) do
 			local key, ticket = line:match("(%%S+) (%%S*)")
-			local headers = {Key = key, ["X429-Client-Key"] = "bench", ["X429-Ticket"] = ticket ~= "" and ticket or nil}
+			local headers = {Key = key, ["X429-Client-Key"] = "bench", [%q] = ticket ~= "" and ticket or nil}
 			table.insert(requests, wrk.format(nil, nil, headers))
 		end
 	end
@@ -31,12 +31,13 @@ const sendOnce = `
 	end`
 
 // redeem compares redemptions with plain admissions, where a key has many tickets
-// and where it has one. Both servers issue the tickets, so both have the same
+// and where it has one. All servers issue the tickets, so all have the same
 // state to look after.
 func (b *bench) redeem() error {
 	for _, perKey := range []int{100, 1} {
-		config := fmt.Sprintf("x429 {\n limit api %d/1s {\n by {header.Key}\n }\n ticket_ttl 15s\n}", perKey)
-		servers, err := b.start(setup{name: "admitting", directives: config}, setup{name: "redeeming", directives: config})
+		config := fmt.Sprintf("x429 {\n limit api %d/1s {\n by {header.Key}\n }\n ticket_ttl 20s\n}", perKey)
+		servers, err := b.start(setup{name: "admitting", directives: config}, setup{name: "redeeming", directives: config},
+			setup{name: "admitting, with an unread ticket", directives: config})
 		if err != nil {
 			return err
 		}
@@ -48,25 +49,29 @@ func (b *bench) redeem() error {
 			if err != nil {
 				return nil, err
 			}
+			prefix, header := "new", "X429-Unread"
+			if s == servers[1] {
+				prefix, header = "", "X429-Ticket"
+			}
 			var lines strings.Builder
 			for i, ticket := range tickets {
-				if s == servers[1] {
-					fmt.Fprintf(&lines, "%d-%d %s\n", round, i%keys, ticket)
-				} else {
-					fmt.Fprintf(&lines, "new%d-%d \n", round, i%keys)
+				if s == servers[0] {
+					ticket = ""
 				}
+				fmt.Fprintf(&lines, "%s%d-%d %s\n", prefix, round, i%keys, ticket)
 			}
 			path, err := b.write(s.name, lines.String())
 			if err != nil {
 				return nil, err
 			}
 			time.Sleep(time.Second)
-			return b.wrk(load{script: fmt.Sprintf(sendOnce, path)})(s)
+			return b.wrk(load{script: fmt.Sprintf(sendOnce, path, header)})(s)
 		})
 		if err != nil {
 			return err
 		}
 		b.atMost(fmt.Sprintf("redeeming - admitting, with %d a key, µs", perKey), c[1].minus(c[0]), 6)
+		note("of which, to receive the ticket", c[2].minus(c[0]))
 		b.stopProcesses()
 	}
 	return nil
