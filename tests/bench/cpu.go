@@ -1,6 +1,9 @@
 package main
 
-import "net/http"
+import (
+	"net/http"
+	"time"
+)
 
 // plenty is a rate that no load here reaches.
 const plenty = "1000000000/1m"
@@ -52,6 +55,10 @@ func (b *bench) admit() error {
 }
 
 func (b *bench) manyKeys() error {
+	// A large heap takes longer to fill, and is collected less often.
+	defer func(usual time.Duration) { b.length = usual }(b.length)
+	b.length *= 3
+
 	c, err := b.compareUnder(load{script: `
 		request = function() return wrk.format(nil, nil, {Key = "k" .. math.random(100000)}) end
 		init = function() math.randomseed(os.time()) end`},

@@ -57,6 +57,8 @@ var sections = []section{
 	{"limiter", (*bench).limiter},
 	{"redis", (*bench).redis},
 	{"options", (*bench).options},
+	{"refusals", (*bench).refusals},
+	{"large", (*bench).large},
 	{"http2", (*bench).http2},
 	{"admin", (*bench).admin},
 	{"commands", (*bench).commands},

@@ -34,16 +34,14 @@ type server struct {
 	setup
 	*rig.Process
 	url, admin string
+	config     string // the path of its Caddyfile
 }
 
 // start runs the setups, leaving out the peer's if there is no peer.
 func (b *bench) start(setups ...setup) (servers []*server, err error) {
 	for _, setup := range setups {
-		program, _ := os.Executable()
-		if setup.peer {
-			if program = b.peer; program == "" {
-				continue
-			}
+		if setup.peer && b.peer == "" {
+			continue
 		}
 		address := rig.FreeAddress()
 		s := &server{setup: setup, url: "http://" + address, admin: rig.FreeAddress()}
@@ -51,19 +49,31 @@ func (b *bench) start(setups ...setup) (servers []*server, err error) {
 		if err != nil {
 			return nil, err
 		}
-		path := filepath.Join(dir, "Caddyfile")
+		s.config = filepath.Join(dir, "Caddyfile")
 		config := fmt.Sprintf("{\nadmin %s\ndefault_bind 127.0.0.1\n%s\n}\nhttp://%s {\n%s\nrespond ok\n}\n", s.admin, setup.global, address, setup.directives)
-		if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
+		if err := os.WriteFile(s.config, []byte(config), 0o600); err != nil {
 			return nil, err
 		}
-		cmd := exec.Command("taskset", "-c", "0", program)
-		cmd.Env = append(os.Environ(), asCaddy+"=1")
-		if s.Process, err = rig.StartCaddy(cmd, dir, path); err != nil {
-			return nil, fmt.Errorf("starting %s: %w", setup.name, err)
+		if err := b.launch(s); err != nil {
+			return nil, err
 		}
-		servers, b.servers, b.processes = append(servers, s), append(b.servers, s), append(b.processes, s.Process)
+		servers, b.servers = append(servers, s), append(b.servers, s)
 	}
 	return servers, nil
+}
+
+func (b *bench) launch(s *server) (err error) {
+	program, _ := os.Executable()
+	if s.peer {
+		program = b.peer
+	}
+	cmd := exec.Command("taskset", "-c", "0", program)
+	cmd.Env = append(os.Environ(), asCaddy+"=1")
+	if s.Process, err = rig.StartCaddy(cmd, filepath.Dir(s.config), s.config); err != nil {
+		return fmt.Errorf("starting %s: %w", s.name, err)
+	}
+	b.processes = append(b.processes, s.Process)
+	return nil
 }
 
 func (b *bench) stopProcesses() {

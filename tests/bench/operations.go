@@ -11,69 +11,21 @@ import (
 	"github.com/caddyx429/caddy-x429/internal/rig"
 )
 
-// options admits through each feature that a request can meet.
-func (b *bench) options() error {
-	redis := rig.NewRedis(b.dir)
-	process, err := rig.Start(redis.Command(), rig.RedisReady)
-	if err != nil {
-		return fmt.Errorf("starting Redis (apt-get install redis-server): %w", err)
-	}
-	b.processes = append(b.processes, process)
-	key, err := b.write("key", "ed25519:"+strings.Repeat("A", 43))
-	if err != nil {
-		return err
-	}
+// newKeys is a load whose every request has a key of its own.
+var newKeys = load{script: `
+	init = function() run, n = os.time(), 0 end
+	request = function() n = n + 1; return wrk.format(nil, nil, {Key = run .. "-" .. n}) end`}
 
-	plain := "x429 " + plenty
-	_, err = b.compareUnder(load{script: `wrk.headers["Key"] = "ann"; wrk.headers["Plan"] = "pro"; wrk.headers["N"] = "7"; wrk.headers["Cookie"] = "id=ann"`},
-		noLimiter,
-		setup{name: "x429", directives: plain},
-		setup{name: "with a matcher", directives: "x429 /* " + plenty},
-		oneLimit("by a header, the path and a cookie", plenty, "by {header.Key} {path} {cookie.id}"),
-		oneLimit("match, plan, quota and cost", plenty, "match method GET\nplan {header.Plan} {\npro 2000000000\n}\nquota {header.Quota}\ncost {header.N}"),
-		oneLimit("settle and count_status", plenty, "settle X-Used\ncount_status 401"),
-		oneLimit("dry_run", "1/1m", "dry_run"),
-		setup{name: "concurrency", directives: plain + " {\n concurrency streams 1000\n}"},
-		setup{name: "all header styles", directives: plain + " {\n headers ratelimit draft legacy\n}"},
-		setup{name: "an upgrade", directives: plain + " {\n upgrade now {\n price 1 USDC\n capacity 1/s\n rail mock {\n trust client\n}\n}\n}"},
-		setup{name: "the edge and two nested x429", directives: "x429_edge " + plenty + "\n" + plain + "\nhandle {\n" + plain + "\n}"},
-		setup{name: "on Redis", directives: plain, global: "x429 {\n key k " + key + "\n store redis " + redis.URL() + " {\n on_error deny\n timeout 5s\n}\n}"},
-	)
-	return err
-}
-
-func (b *bench) http2() error {
-	const h2c = "servers {\n protocols h1 h2c\n}"
-	servers, err := b.start(setup{name: noLimiter.name, global: h2c}, setup{name: "x429", directives: "x429 " + plenty, global: h2c})
-	if err != nil {
-		return err
-	}
-	if err := b.startFloor(servers[1], nil, false); err != nil {
-		return err
-	}
-	client := rig.HTTP2Client(0)
-	c, err := b.compare(b.servers, func(s *server) (driver, error) {
-		return &batches{size: 2000, send: func(int) error { return served(get(client, s.url, nil)) }}, nil
-	})
-	if err == nil {
-		b.atMost("CPU: x429 / the same bytes", c[1].over(c[2]), 1.1)
-	}
-	return err
-}
-
-// admin asks for the limits of a server that holds a million keys.
+// admin asks for the limits of a server that holds a million keys, and restarts it.
 func (b *bench) admin() error {
 	servers, err := b.start(oneLimit("x429", "9/1h", "by {header.Key}"))
 	if err != nil {
 		return err
 	}
 	s, client := servers[0], rig.Client(0)
-	fill := load{script: `
-		init = function() run, n = os.time(), 0 end
-		request = function() n = n + 1; return wrk.format(nil, nil, {Key = run .. "-" .. n}) end`}
 	var limits struct{ Limits [1]struct{ Keys int } }
 	for limits.Limits[0].Keys < 1_000_000 {
-		if _, err := b.round(servers, b.wrk(fill)); err != nil {
+		if _, err := b.round(servers, b.wrk(newKeys)); err != nil {
 			return err
 		}
 		if err := getJSON(client, "http://"+s.admin+"/x429/limits", &limits); err != nil {
@@ -86,6 +38,18 @@ func (b *bench) admin() error {
 			return err
 		}
 		b.atMost("GET "+path+" at a million keys, ms", took, target)
+	}
+
+	began := time.Now()
+	s.Stop(os.Interrupt)
+	note("stopping, and saving them, ms", micros(time.Since(began))/1000)
+	began = time.Now()
+	if err := b.launch(s); err != nil {
+		return err
+	}
+	note("starting, and loading them, ms", micros(time.Since(began))/1000)
+	if err := getJSON(client, "http://"+s.admin+"/x429/limits", &limits); err != nil || limits.Limits[0].Keys < 1_000_000 {
+		return fmt.Errorf("%d keys came back (%w)", limits.Limits[0].Keys, err)
 	}
 	return nil
 }
