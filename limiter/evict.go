@@ -1,7 +1,6 @@
 package limiter
 
 import (
-	"math"
 	"math/rand/v2"
 	"slices"
 )
@@ -13,14 +12,24 @@ const (
 	shardSample = 16
 	evictSample = 64
 	evictSearch = 2048
+
+	// Where several are as little used, it drops up to evictBatch, though no more
+	// than a thousandth of the store. A flood of new keys then shares one sample.
+	evictBatch = 8
 )
 
-// evict drops one entry that req does not need, and reports whether it found one.
+// victims are the least-used buckets seen so far, of those that may be evicted.
+type victims struct {
+	keys []Key
+	use  float64
+	seen int
+}
+
+// evict drops something that req does not need, and reports whether it found any.
 func (m *Memory) evict(now Instant, req *Request) bool {
-	var victim Key
-	least, seen := 1.0, 0
+	found := victims{keys: make([]Key, 0, min(1+m.maxKeys/1000, evictBatch)), use: 1}
 	first := rand.N(shardCount)
-	for n := 0; n < shardCount && seen < evictSearch && (least == 1 || seen < evictSample); n++ {
+	for n := 0; n < shardCount && found.seen < evictSearch && (len(found.keys) == 0 || found.seen < evictSample); n++ {
 		s := &m.shards[shardID(first+n)]
 		now := s.lock(now)
 		if s.dropCaller(now) {
@@ -28,25 +37,40 @@ func (m *Memory) evict(now Instant, req *Request) bool {
 			m.size.Add(-1)
 			return true
 		}
-		key, use, looked := s.leastUsed(now, req)
+		found.sample(s, now, req)
 		s.mu.Unlock()
-		if seen += looked; use < least {
-			victim, least = key, use
-		}
-	}
-	if least == 1 {
-		return false
 	}
 
-	// The victim may have been used since; the caller then simply tries again.
-	s := m.shardFor(victim)
-	now = s.lock(now)
-	defer s.mu.Unlock()
-	if b, form := s.find(victim); form != absent && (s.tally(victim).dryRun || b.use(now) <= least) {
-		s.drop(victim, form)
-		m.size.Add(-1)
+	// A victim may have been used since; the caller then simply tries again.
+	for _, key := range found.keys {
+		s := m.shardFor(key)
+		now := s.lock(now)
+		if b, form := s.find(key); form != absent && (s.tally(key).dryRun || b.use(now) <= found.use) {
+			s.drop(key, form)
+			m.size.Add(-1)
+		}
+		s.mu.Unlock()
 	}
-	return true
+	return len(found.keys) > 0
+}
+
+// sample looks at some of the shard's buckets, passing over those of req.
+func (v *victims) sample(s *shard, now Instant, req *Request) {
+	s.each(shardSample, func(key Key, b *bucket) {
+		use := b.use(now)
+		if v.seen++; s.tally(key).dryRun {
+			use = 0
+		}
+		if use >= 1 || use > v.use || slices.ContainsFunc(req.WithPayment(), func(c Charge) bool { return c.Bucket == key }) {
+			return
+		}
+		if use < v.use {
+			v.keys, v.use = v.keys[:0], use
+		}
+		if len(v.keys) < cap(v.keys) {
+			v.keys = append(v.keys, key)
+		}
+	})
 }
 
 // forgetBooking drops a booking whose shard is locked.
@@ -70,21 +94,6 @@ func (s *shard) dropCaller(now Instant) bool {
 		}
 	}
 	return false
-}
-
-// leastUsed samples the shard's buckets, passing over those of req.
-func (s *shard) leastUsed(now Instant, req *Request) (key Key, least float64, looked int) {
-	least = math.Inf(1)
-	s.each(shardSample, func(k Key, b *bucket) {
-		use := b.use(now)
-		if s.tally(k).dryRun {
-			use = 0
-		}
-		if looked++; use < least && !slices.ContainsFunc(req.WithPayment(), func(c Charge) bool { return c.Bucket == k }) {
-			key, least = k, use
-		}
-	})
-	return key, least, looked
 }
 
 // use returns the share of its count that the bucket has used. From 1 up it

@@ -38,7 +38,7 @@ func (b *bucket) asFirst() first {
 // unpack fills in b, which is empty.
 func (f first) unpack(b *bucket) {
 	b.count, b.asker, b.askedAt = int64(f.count), f.asker, f.at
-	b.admitted.add(f.at, int64(f.cost))
+	b.admitted.buf = append(b.admitted.buf, entry{f.at, int64(f.cost)})
 }
 
 // A few is a bucket that holds up to maxPacked entries, at half their usual size.

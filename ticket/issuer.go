@@ -16,7 +16,7 @@ const remembered = 100_000
 // An Issuer signs tickets and recognises its own. It is safe for concurrent use.
 type Issuer struct {
 	keys   []*SigningKey
-	issued recent.Map[fingerprint, struct{}]
+	issued *recent.Map[fingerprint, struct{}]
 }
 
 // A fingerprint stands for every byte of a ticket's JSON, the signature included.
@@ -49,7 +49,7 @@ var scratches = sync.Pool{New: func() any { return new(scratch) }}
 // NewIssuer returns an Issuer that signs with the first key and accepts tickets
 // signed by any.
 func NewIssuer(first *SigningKey, others ...*SigningKey) *Issuer {
-	return &Issuer{keys: append([]*SigningKey{first}, others...), issued: recent.Map[fingerprint, struct{}]{Size: remembered}}
+	return &Issuer{keys: append([]*SigningKey{first}, others...), issued: recent.New[fingerprint, struct{}](remembered)}
 }
 
 // Keys returns the keys, the one that signs first.

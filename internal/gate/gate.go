@@ -21,8 +21,8 @@ type Gate struct {
 	logger      *zap.Logger
 	store       limiter.Store
 	sharedStore bool
-	issuer      *ticket.Issuer             // set by Ready
-	offers      recent.Map[uint64, *offer] // by serial
+	issuer      *ticket.Issuer              // set by Ready
+	offers      *recent.Map[uint64, *offer] // by serial
 
 	layout   layout
 	surveyed sync.Once
@@ -41,7 +41,7 @@ type Gate struct {
 func New(logger *zap.Logger, store limiter.Store, shared bool, open func() (*ticket.Issuer, error)) *Gate {
 	g := &Gate{
 		logger: logger, store: store, sharedStore: shared,
-		offers:          recent.Map[uint64, *offer]{Size: standingOffers},
+		offers:          recent.New[uint64, *offer](standingOffers),
 		purchaseHeaders: []string{ticket.HeaderUpgrade, ticket.HeaderMockPayment},
 		storeLog:        rate.Sometimes{Interval: 10 * time.Second},
 	}

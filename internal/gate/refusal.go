@@ -114,18 +114,17 @@ func writeRefusal(w http.ResponseWriter, r *http.Request, lines *headerLines, f 
 			lines.header.Add("Link", discovery.Link)
 		}
 	}
-	if isNavigation(r) {
-		method, _ := asSent(r)
-		lines.set("Content-Type", "text/html; charset=utf-8")
-		w.WriteHeader(f.Code.Status())
-		_ = writePage(w, method, f)
-		return
-	}
 
 	body := bodies.Get().(*[]byte)
 	defer bodies.Put(body)
-	*body = f.AppendJSON((*body)[:0])
-	lines.set("Content-Type", f.ContentType())
+	if isNavigation(r) {
+		method, _ := asSent(r)
+		*body = appendPage((*body)[:0], method, f)
+		lines.set("Content-Type", "text/html; charset=utf-8")
+	} else {
+		*body = f.AppendJSON((*body)[:0])
+		lines.set("Content-Type", f.ContentType())
+	}
 	w.WriteHeader(f.Code.Status())
 	_, _ = w.Write(*body)
 }

@@ -50,14 +50,33 @@ func (s *stage) sale(r *http.Request, u *Upgrade, t *ticket.Signed) payment.Sale
 func (s *stage) offeredUpgrades(r *http.Request, t *ticket.Signed) (offered []ticket.Upgrade) {
 	for i, u := range s.upgrades {
 		if s.decision.Upgrades.Has(i) {
-			terms, _ := u.rail.Terms(s.sale(r, u, t))
-			offered = append(offered, ticket.Upgrade{
-				Class: u.Class, NotBeforeMs: u.lane.Wait.Milliseconds(), Terms: terms,
-				Amount: u.Price.Amount.String(), Asset: u.Price.Asset, Rail: u.rail.Name(),
-			})
+			offered = append(offered, u.describe(s.sale(r, u, t), s.decision.Fresh))
 		}
 	}
 	return offered
+}
+
+// repeatedSales is how many descriptions an upgrade keeps for callers who flood.
+const repeatedSales = 256
+
+// A saleID holds all in which the sales of one upgrade differ.
+type saleID struct{ signature, url string }
+
+// describe returns the upgrade as an offer lists it. fresh says that the ticket
+// is offered for the first time.
+func (u *Upgrade) describe(sale payment.Sale, fresh bool) ticket.Upgrade {
+	id := saleID{sale.Ticket.Sig, sale.URL}
+	described, ok := u.described.Get(id)
+	if !ok {
+		described = ticket.Upgrade{
+			Class: u.Class, NotBeforeMs: u.lane.Wait.Milliseconds(),
+			Amount: u.Price.Amount.String(), Asset: u.Price.Asset, Rail: u.rail.Name(),
+		}
+		if described.Terms, _ = u.rail.Terms(sale); !fresh {
+			u.described.Put(id, described)
+		}
+	}
+	return described
 }
 
 // wantsToBuy reports whether the request has a payment, or asks for a price, that

@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddyx429/caddy-x429/internal/recent"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/payment"
 	"github.com/caddyx429/caddy-x429/ticket"
@@ -48,6 +49,8 @@ type Upgrade struct {
 	rail  payment.Rail
 	lane  limiter.Upgrade // less its Skips, which differ by request
 	skips []*rule
+
+	described *recent.Map[saleID, ticket.Upgrade]
 }
 
 // A RailModule is a Caddy module in the namespace x429.rails.
@@ -113,6 +116,7 @@ func (u *Upgrade) compile(rules []*rule) error {
 }
 
 func (u *Upgrade) provision(ctx caddy.Context) error {
+	u.described = recent.New[saleID, ticket.Upgrade](repeatedSales)
 	module, err := ctx.LoadModule(u, "RailRaw")
 	if err != nil {
 		return err

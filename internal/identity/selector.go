@@ -163,7 +163,7 @@ func newPlaceholder(name string) Placeholder {
 			ph.normal = normalCredentials
 		}
 	} else if param, ok := strings.CutPrefix(name, "http.request.uri.query."); ok {
-		ph.find = func(r *Request) Values { return ends(r.URL.Query()[param]) }
+		ph.find = func(r *Request) Values { return queryValues(r.URL.RawQuery, param) }
 	} else if cookie, ok := strings.CutPrefix(name, "http.request.cookie."); ok {
 		inAnyCase := ph.find
 		ph.find = func(r *Request) Values {
@@ -227,6 +227,22 @@ func normalCredentials(value string) string {
 		fields[0] = strings.ToLower(fields[0])
 	}
 	return strings.Join(fields, " ")
+}
+
+// queryValues returns the ends of url.ParseQuery(query)[name]. It leaves the other
+// parameters unparsed, since a client can send thousands.
+func queryValues(query, name string) Values {
+	var values []string
+	for pair := range strings.SplitSeq(query, "&") {
+		key, value, _ := strings.Cut(pair, "=")
+		if key, err := url.QueryUnescape(key); err != nil || key != name || pair == "" || strings.Contains(pair, ";") {
+			continue
+		}
+		if value, err := url.QueryUnescape(value); err == nil {
+			values = append(values, value)
+		}
+	}
+	return ends(values)
 }
 
 func ends(all []string) Values {

@@ -3,13 +3,18 @@ package recent
 
 import "sync"
 
-// A Map holds at least the last Size entries put into it, and at most twice as
-// many. It is safe for concurrent use.
+// A Map is safe for concurrent use.
 type Map[K comparable, V any] struct {
-	Size int
+	size int
 
 	mu         sync.RWMutex
 	young, old map[K]V
+}
+
+// New returns a map that holds at least the last size entries put into it, and at
+// most twice as many.
+func New[K comparable, V any](size int) *Map[K, V] {
+	return &Map[K, V]{size: size, young: map[K]V{}, old: map[K]V{}}
 }
 
 // Get returns the value last put under key, unless that is forgotten.
@@ -26,12 +31,9 @@ func (m *Map[K, V]) Get(key K) (value V, ok bool) {
 func (m *Map[K, V]) Put(key K, value V) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.young) == m.Size {
+	if len(m.young) == m.size {
 		clear(m.old)
 		m.young, m.old = m.old, m.young
-	}
-	if m.young == nil {
-		m.young = map[K]V{}
 	}
 	m.young[key] = value
 }

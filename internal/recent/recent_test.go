@@ -4,7 +4,7 @@ import "testing"
 
 func TestMapKeepsTheLatestAndStaysBounded(t *testing.T) {
 	const size = 10
-	m := Map[int, int]{Size: size}
+	m := New[int, int](size)
 	for latest := range 10 * size {
 		m.Put(latest, -latest)
 		for key := range latest + 1 {
