@@ -299,25 +299,26 @@ func TestBucketsUnderOneTagKeepTheirOwnWindows(t *testing.T) {
 }
 
 func TestFloodOfNewKeysNeverFreesAnExhaustedBucket(t *testing.T) {
-	const maxKeys = 50
-	s, ann := newStory(t), stock("ann", charge("3/1h", "ann"))
-	s.store = s.store.WithMaxKeys(maxKeys)
-	for range 3 {
-		s.admitted(ann)
+	for _, maxKeys := range []int{50, 10_000} {
+		s, ann := newStory(t), stock("ann", charge("3/1h", "ann"))
+		s.store = s.store.WithMaxKeys(maxKeys)
+		for range 3 {
+			s.admitted(ann)
+		}
+		bob := stock("bob", charge("3/1h", "bob"))
+		s.admitted(bob)
+		s.admitted(bob)
+		for i := 0; i < 5000+3*maxKeys || s.store.Len() < maxKeys; i++ {
+			s.admitted(stock("flood", charge("3/1h", i)))
+			if n := s.store.Len(); n > maxKeys || i > maxKeys && n < maxKeys-maxKeys/1000 {
+				t.Fatalf("the store holds %d entries, want %d", n, maxKeys)
+			}
+		}
+		s.admitted(bob)
+		s.unbooked(bob, hour)
+		s.sleep(hour - second)
+		s.unbooked(ann, second) // a full store books nothing
 	}
-	bob := stock("bob", charge("3/1h", "bob"))
-	s.admitted(bob)
-	s.admitted(bob)
-	for i := range 5000 {
-		s.admitted(stock("flood", charge("3/1h", i)))
-	}
-	if n := s.store.Len(); n != maxKeys {
-		t.Errorf("the store holds %d entries, want %d", n, maxKeys)
-	}
-	s.admitted(bob)
-	s.unbooked(bob, hour)
-	s.sleep(hour - second)
-	s.unbooked(ann, second) // a full store books nothing
 }
 
 func TestStoreFullOfExhaustedBucketsTurnsNewcomersAway(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 )
 
 // remembered is how many of its latest tickets an Issuer knows at sight. Older
-// ones, and those of other nodes, have their signatures verified.
+// ones, and those of other nodes, have their signatures checked.
 const remembered = 100_000
 
 // An Issuer signs tickets and recognises its own. It is safe for concurrent use.
@@ -96,7 +96,7 @@ func (is *Issuer) Verify(header string) (*Signed, error) {
 		return nil, &Rejection{InvalidSignature, "The ticket names a key that this server does not have."}
 	}
 	s.key = is.keys[i]
-	if _, ours := is.issued.Get(fingerprintOf(json)); !ours && !s.SignedBy(s.key.Public()) {
+	if _, ours := is.issued.Get(fingerprintOf(json)); !ours && !s.key.signed(&s.Ticket) {
 		return nil, &Rejection{InvalidSignature, "The ticket's signature does not match its contents."}
 	}
 	s.listings = parseNonce(s.Nonce)

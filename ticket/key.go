@@ -6,6 +6,7 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"crypto/subtle"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -47,6 +48,13 @@ func (k *SigningKey) String() string { return k.id }
 
 // Public returns the key that verifies those tickets.
 func (k *SigningKey) Public() ed25519.PublicKey { return k.private.Public().(ed25519.PublicKey) }
+
+// signed reports whether k signed t. Ed25519 is deterministic, so signing again
+// settles that, in less than half the time that verifying takes.
+func (k *SigningKey) signed(t *Ticket) bool {
+	sig, ok := decodeEd25519(t.Sig, ed25519.SignatureSize)
+	return ok && subtle.ConstantTimeCompare(sig, ed25519.Sign(k.private, t.SignedBytes())) == 1
+}
 
 // digest stands in for a caller or a bucket in a ticket. It is keyed because
 // addresses and user names are few enough to try them all.

@@ -90,13 +90,18 @@ func (s *stage) recycle() {
 		return
 	}
 	s.visit.last, s.stage, s.begun = nil, nil, true
+	s.reset()
+	spareStages.Put(s)
+}
+
+// reset empties s, but for its memory and the strings that are likely to recur.
+func (s *stage) reset() {
 	handlers, rules, upgrades, violated := s.handlers[:0], s.rules[:0], s.upgrades[:0], s.answer.Violated[:0]
 	charges, lanes, bound := s.req.Charges[:0], s.req.Upgrades[:0], s.bound
 	*s = stage{}
 	s.handlers, s.rules, s.upgrades, s.answer.Violated = handlers, rules, upgrades, violated
 	s.req.Charges, s.req.Upgrades = charges, lanes
 	s.bound.Issuer, s.bound.Resource, s.bound.Charges = bound.Issuer, bound.Resource, bound.Charges[:0]
-	spareStages.Put(s)
 }
 
 // decide checks the ticket, if any, and asks the store. It returns nil if the
