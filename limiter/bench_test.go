@@ -9,24 +9,35 @@ import (
 	"time"
 )
 
+// BenchmarkAdmit has one busy key, or many that each hold ten admissions.
 func BenchmarkAdmit(b *testing.B) {
-	for _, keys := range []int{1, 100_000, 1_000_000} {
+	for _, keys := range []int{1, 10_000, 100_000, 1_000_000} {
 		b.Run(fmt.Sprint(keys, " keys"), func(b *testing.B) {
-			ctx, now := b.Context(), time.Now()
+			ctx, now, step := b.Context(), time.Now(), 6*time.Second/time.Duration(keys)
+			if keys == 1 {
+				step = 100
+			}
 			store, req := NewMemory(now, 2_000_000), stock("ann", charge("1000000000/1m"))
-			buckets := make([]Key, keys)
+			buckets, next := make([]Key, keys), 0
 			for i := range buckets {
 				buckets[i] = key(i)
 			}
-			b.ReportAllocs()
-			for i := 0; b.Loop(); i++ {
-				if now = now.Add(100); i == keys {
-					i = 0
+			admit := func() {
+				if now, next = now.Add(step), next+1; next == keys {
+					next = 0
 				}
-				req.Charges[0].Bucket = buckets[i]
+				req.Charges[0].Bucket = buckets[next]
 				if d, _ := store.Decide(ctx, now, req); d.Outcome != Admitted {
 					b.Fatal(d)
 				}
+			}
+			for range 10 * keys {
+				admit()
+			}
+			runtime.GC()
+			b.ReportAllocs()
+			for b.Loop() {
+				admit()
 			}
 		})
 	}

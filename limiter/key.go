@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// A Key names a limit, a bucket or a caller. It is a digest, so it has one size
-// whatever a client sent, and is the same in every process.
+// A Key names a limit, a bucket or a caller. It has one size whatever a client
+// sent, is the same in every process, and its last eight bytes look random.
 type Key [16]byte
 
 // A Tag is the part that a limit's key shares with those of its buckets. It

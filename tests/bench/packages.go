@@ -40,6 +40,7 @@ func (b *bench) limiter() error {
 	b.atMost("one decision, ns", median(r["Admit/1_keys ns/op"]), 100)
 	b.atMost("its allocations", median(r["Admit/1_keys allocs/op"]), 0)
 	note("one decision among 100,000 keys, ns", median(r["Admit/100000_keys ns/op"]))
+	b.atMost("100,000 keys / 10,000", r["Admit/100000_keys ns/op"].over(r["Admit/10000_keys ns/op"]), 2)
 	b.atMost("1,000,000 keys / 100,000", r["Admit/1000000_keys ns/op"].over(r["Admit/100000_keys ns/op"]), 2)
 	b.atMost("10,000 places waiting / 10", r["Line/10000_waiting ns/op"].over(r["Line/10_waiting ns/op"]), 2)
 	b.atMost("heap per key that made one request, bytes", median(r["HeapPerKey bytes/key"]), 96)
