@@ -143,6 +143,13 @@ func BenchmarkStall(b *testing.B) {
 			}
 			return nil
 		},
+		"pack": func(m *Memory) error {
+			for range 10 * keys / sweepBatch {
+				m.Sweep(start.Add(time.Second))
+				time.Sleep(time.Millisecond)
+			}
+			return nil
+		},
 		"save": func(m *Memory) error { return StateFile(filepath.Join(b.TempDir(), "state")).Save(m, start) },
 		"survey": func(m *Memory) error {
 			_, err := m.Survey(b.Context(), start, []Key{key()})
@@ -151,11 +158,17 @@ func BenchmarkStall(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			var worst time.Duration
+			admissions := 1
+			if name == "pack" {
+				admissions = 3 // in a burst, which leaves a bucket whole
+			}
 			for b.Loop() {
 				store, req := NewMemory(start, 2*keys), stock("ann", charge("1000000/1m"))
 				for i := range keys {
 					req.Charges[0].Bucket = key(i)
-					_, _ = store.Decide(b.Context(), start, req)
+					for range admissions {
+						_, _ = store.Decide(b.Context(), start, req)
+					}
 				}
 				runtime.GC()
 				done := make(chan error, 1)

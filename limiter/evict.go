@@ -57,8 +57,9 @@ func (m *Memory) evict(now Instant, req *Request) bool {
 // sample looks at some of the shard's buckets, passing over those of req.
 func (v *victims) sample(s *shard, now Instant, req *Request) {
 	s.each(shardSample, func(key Key, b *bucket) {
+		v.seen++
 		use := b.use(now)
-		if v.seen++; s.tally(key).dryRun {
+		if s.tally(key).dryRun {
 			use = 0
 		}
 		if use >= 1 || use > v.use || slices.ContainsFunc(req.WithPayment(), func(c Charge) bool { return c.Bucket == key }) {

@@ -35,9 +35,13 @@ func (k Key) Tag() Tag { return Tag(k[:]) }
 // word returns 64 bits that are k's own.
 func (k Key) word() uint64 { return binary.LittleEndian.Uint64(k[8:]) }
 
-// CallerKey names the request's caller on the request's set of buckets.
+// CallerKey names the request's caller on the request's set of buckets. It is
+// always a digest.
 func (r *Request) CallerKey() Key {
 	k := r.Caller
+	if len(r.Enforced()) == 0 {
+		return k.With("")
+	}
 	for i := range r.Enforced() {
 		k = k.With(string(r.Charges[i].Bucket[:]))
 	}

@@ -21,7 +21,7 @@ type shard struct {
 	bookings map[uint64]*booking // by serial, whose low byte names the shard
 	limits   map[Tag]*tally
 
-	peak       int // the most entries since the maps were made
+	peaks      [5]int // of the first five maps; see shrunk
 	lastCaller callerMemo
 
 	_ [64]byte // keeps the next shard's lock off this one's cache lines
@@ -86,7 +86,8 @@ func (s *shard) unpack(key Key, b *bucket) (found form) {
 	return found
 }
 
-// find returns a bucket and its form. Unless that is whole, the bucket is a copy.
+// find returns a bucket and its form. Unless that is whole, the bucket is a copy,
+// and empty if it is absent.
 func (s *shard) find(key Key) (*bucket, form) {
 	if b := s.buckets[key]; b != nil {
 		return b, whole
@@ -95,8 +96,8 @@ func (s *shard) find(key Key) (*bucket, form) {
 	return b, s.unpack(key, b)
 }
 
-// put stores a copy of b in place of the form that it was in. It packs it if it
-// may and can, and returns the tally of its limit.
+// put stores b in place of the form that it was in, packed if it may and can be.
+// It keeps no reference to b that it did not have, and returns its limit's tally.
 func (s *shard) put(key Key, b *bucket, was form, mayPack bool) *tally {
 	t, is := s.tally(key), whole
 	if t.packed == 0 {
@@ -145,7 +146,8 @@ func (s *shard) drop(key Key, f form) {
 }
 
 func (t *tally) count(f form, change int) {
-	if t.keys += change; f != whole {
+	t.keys += change
+	if f != whole {
 		t.packed += change
 	}
 }

@@ -6,42 +6,39 @@ import (
 	"time"
 )
 
-// sweepBatch is roughly the most entries that one Sweep looks at.
-const sweepBatch = 10_000
+const (
+	// sweepBatch is roughly the most entries that one Sweep looks at.
+	sweepBatch = 10_000
+
+	// packBatch is the most buckets that it packs while it holds one lock.
+	packBatch = 512
+)
 
 // Sweep forgets what has expired. It locks one shard at a time and, in a large
 // store, leaves some to the next call.
-func (m *Memory) Sweep(now time.Time) {
+func (m *Memory) Sweep(now time.Time) { m.sweep(now) }
+
+// sweep returns how many entries it forgot.
+func (m *Memory) sweep(now time.Time) (forgotten int) {
 	for n, seen := 0, 0; n < shardCount && seen < sweepBatch; n++ {
-		seen += m.sweepShard(&m.shards[shardID(m.swept.Add(1))], m.instant(now))
+		before, after := m.sweepShard(&m.shards[shardID(m.swept.Add(1))], m.instant(now))
+		seen, forgotten = seen+before, forgotten+before-after
 	}
+	return forgotten
 }
 
-// sweepShard returns how many entries it looked at.
-func (m *Memory) sweepShard(s *shard, now Instant) int {
+// sweepShard returns how many entries the shard had, and has.
+func (m *Memory) sweepShard(s *shard, now Instant) (before, after int) {
 	now = s.lock(now)
 	defer s.mu.Unlock()
 
-	before := s.len()
-	for key, b := range s.buckets {
-		if b.advance(now); b.idle() {
-			s.drop(key, whole)
-		} else if now-b.askedAt >= restTime {
-			s.put(key, b, whole, true)
-		}
-	}
-	for key, f := range s.fews {
-		if f.latest() <= now-s.tally(key).window {
-			s.drop(key, packedFew)
-		}
-	}
-	for key, f := range s.firsts {
-		if f.at <= now-s.tally(key).window {
-			s.drop(key, packedFirst)
-		}
-	}
+	// This follows up the last sweep, so that no request waits for both.
+	s.buckets, s.fews, s.firsts = shrunk(s.buckets, &s.peaks[0]), shrunk(s.fews, &s.peaks[1]), shrunk(s.firsts, &s.peaks[2])
+	s.callers, s.bookings = shrunk(s.callers, &s.peaks[3]), shrunk(s.bookings, &s.peaks[4])
+
+	before, bookings := s.len(), len(s.bookings)
+	s.sweepBuckets(now)
 	maps.DeleteFunc(s.callers, func(_ Key, c *caller) bool { return !c.advance(now) })
-	bookings := len(s.bookings)
 	maps.DeleteFunc(s.bookings, func(_ uint64, b *booking) bool {
 		if b.expires < now && !b.used {
 			for _, share := range b.shares {
@@ -52,27 +49,53 @@ func (m *Memory) sweepShard(s *shard, now Instant) int {
 	})
 	m.booked.Add(int64(len(s.bookings) - bookings))
 	m.size.Add(int64(s.len() - before))
-
-	// A map never shrinks, so replace those that a flood has left mostly empty.
-	if s.peak = max(s.peak, before); s.peak > 64 && s.len() < s.peak/4 {
-		s.buckets = maps.Collect(maps.All(s.buckets))
-		s.fews = maps.Collect(maps.All(s.fews))
-		s.firsts = maps.Collect(maps.All(s.firsts))
-		s.callers = maps.Collect(maps.All(s.callers))
-		s.bookings = maps.Collect(maps.All(s.bookings))
-		s.peak = s.len()
-	}
-	return before
+	return before, s.len()
 }
 
-// SweepUntil calls Sweep until ctx is done, at a pace that goes through a store
-// of any size in about ten seconds, and a small one sooner.
+// sweepBuckets drops those that are idle, and packs some that are at rest.
+func (s *shard) sweepBuckets(now Instant) {
+	for key, f := range s.fews {
+		if f.latest() <= now-s.tally(key).window {
+			s.drop(key, packedFew)
+		}
+	}
+	for key, f := range s.firsts {
+		if f.at <= now-s.tally(key).window {
+			s.drop(key, packedFirst)
+		}
+	}
+	tried := 0
+	for key, b := range s.buckets {
+		if b.advance(now); b.idle() {
+			s.drop(key, whole)
+		} else if tried < packBatch && now-b.askedAt >= restTime {
+			s.put(key, b, whole, true)
+			tried++
+		}
+	}
+}
+
+// shrunk returns m, or a copy if it is mostly empty, since a map never shrinks.
+// peak holds the most entries that m was seen to have.
+func shrunk[K comparable, V any](m map[K]V, peak *int) map[K]V {
+	if *peak = max(*peak, len(m)); *peak <= 64 || len(m) >= *peak/4 {
+		return m
+	}
+	*peak = len(m)
+	return maps.Collect(maps.All(m))
+}
+
+// SweepUntil calls Sweep until ctx is done. It goes through a store of any size in
+// about ten seconds, and hurries while it finds much to forget.
 func (m *Memory) SweepUntil(ctx context.Context) {
-	for {
+	for forgotten := 0; ; {
 		pause := min(10*time.Second/time.Duration(1+m.Len()/sweepBatch), 2*time.Second)
+		if forgotten > sweepBatch/20 {
+			pause = min(pause, time.Second/10)
+		}
 		select {
 		case now := <-time.After(pause):
-			m.Sweep(now)
+			forgotten = m.sweep(now)
 		case <-ctx.Done():
 			return
 		}

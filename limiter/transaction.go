@@ -36,7 +36,8 @@ func (m *Memory) decide(now time.Time, req *Request, d *Decision) error {
 	tx.store, tx.req, tx.wall = m, req, now
 
 	// Most requests simply fit, and need no lock but their buckets'.
-	if tx.begin(req.Ticket != nil); req.Ticket == nil && !tx.simplyFits() && !tx.tryLockHome() {
+	tx.begin(req.Ticket != nil)
+	if req.Ticket == nil && !tx.simplyFits() && !tx.tryLockHome() {
 		tx.end()
 		tx.begin(true)
 	}
@@ -101,8 +102,9 @@ func (tx *transaction) findHome() shardID {
 	return tx.home
 }
 
-// tryLockHome adds the caller's lock to those that begin took, if that needs no
-// waiting: it is out of order. If it fails, the transaction has to start again.
+// tryLockHome adds the caller's lock to those that begin took. It fails if it would
+// have to wait, being out of order, or if that shard has seen a later time than
+// the buckets have. The transaction then has to end and begin again.
 func (tx *transaction) tryLockHome() bool {
 	home := &tx.store.shards[tx.findHome()]
 	if !tx.locked.has(tx.home) && !home.mu.TryLock() {
@@ -132,7 +134,8 @@ func (tx *transaction) returnDrafts() {
 	for i := range tx.drafts.all {
 		b, c := tx.buckets[i], &tx.all[i]
 		if !tx.fresh.Has(i) {
-			tx.store.shardFor(c.Bucket).put(c.Bucket, b, tx.forms[i], !tx.lively.Has(i)).dryRun = c.DryRun
+			tally := tx.store.shardFor(c.Bucket).put(c.Bucket, b, tx.forms[i], !tx.lively.Has(i))
+			tally.dryRun = c.DryRun
 		}
 		b.reset()
 		drafts.Put(b)
