@@ -47,7 +47,8 @@ func (s *stage) include(h *Handler) error {
 			continue
 		}
 		first, last := rule.buckets(&s.in)
-		if s.charge(rule, first, count, cost); last != first {
+		s.charge(rule, first, count, cost)
+		if last != first {
 			s.charge(rule, last, count, cost)
 		}
 	}

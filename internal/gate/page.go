@@ -45,5 +45,5 @@ func appendPage(b []byte, method string, f *ticket.Refusal) []byte {
 		html = rendered.Bytes()
 		pages.Put(view, html)
 	}
-	return fmt.Appendf(append(b, html...), "<small>Request %s</small>\n", f.RequestID)
+	return fmt.Appendf(append(b, html...), "<small>Request %s</small>\n", f.RequestID) // ours, so it needs no escaping
 }

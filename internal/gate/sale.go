@@ -56,8 +56,11 @@ func (s *stage) offeredUpgrades(r *http.Request, t *ticket.Signed) (offered []ti
 	return offered
 }
 
-// repeatedSales is how many descriptions an upgrade keeps for callers who flood.
-const repeatedSales = 256
+// For callers who flood, an upgrade keeps so many descriptions, of URLs so long.
+const (
+	repeatedSales  = 256
+	maxRepeatedURL = 1024
+)
 
 // A saleID holds all in which the sales of one upgrade differ.
 type saleID struct{ signature, url string }
@@ -72,7 +75,8 @@ func (u *Upgrade) describe(sale payment.Sale, fresh bool) ticket.Upgrade {
 			Class: u.Class, NotBeforeMs: u.lane.Wait.Milliseconds(),
 			Amount: u.Price.Amount.String(), Asset: u.Price.Asset, Rail: u.rail.Name(),
 		}
-		if described.Terms, _ = u.rail.Terms(sale); !fresh {
+		described.Terms, _ = u.rail.Terms(sale)
+		if !fresh && len(sale.URL) <= maxRepeatedURL {
 			u.described.Put(id, described)
 		}
 	}

@@ -46,8 +46,8 @@ func (p Prefixes) with(root limiter.Key, value string, client netip.Addr) limite
 var callerRoot = limiter.NewKey("caller")
 
 // anonymousCaller returns the key of a caller known only by its address. Every
-// request needs one, and since no store keeps it as it is, it need be no digest.
-// The 64 bits that make a client are only stirred, reversibly, so that none collide.
+// request needs one, so it does without a digest: the 64 bits that make a client
+// are only stirred. A store keeps just half of them, or a digest of its own.
 func anonymousCaller(addr netip.Addr) (key limiter.Key) {
 	masked := DefaultPrefixes.Mask(addr)
 	bits := binary.BigEndian.Uint64(masked[:8]) | binary.BigEndian.Uint64(masked[8:]) // one half is zero

@@ -118,7 +118,8 @@ func (s Selector) Keys(root limiter.Key, r *Request, p Prefixes) (first, last li
 			empty = s[i].name
 		}
 		alike := first == last && v[0] == v[1]
-		if first = p.with(first, v[0], r.Client); alike {
+		first = p.with(first, v[0], r.Client)
+		if alike {
 			last = first
 		} else {
 			last = p.with(last, v[1], r.Client)
@@ -232,6 +233,10 @@ func normalCredentials(value string) string {
 // queryValues returns the ends of url.ParseQuery(query)[name]. It leaves the other
 // parameters unparsed, since a client can send thousands.
 func queryValues(query, name string) Values {
+	const maxParams = 10_000 // past which net/url reads none
+	if strings.Count(query, "&") >= maxParams {
+		return Values{}
+	}
 	var values []string
 	for pair := range strings.SplitSeq(query, "&") {
 		key, value, _ := strings.Cut(pair, "=")

@@ -4,14 +4,18 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"net/url"
+	"strings"
 	"testing"
 )
 
 func TestQueryIsReadAsUpstreamsReadIt(t *testing.T) {
 	rng, found := rand.New(rand.NewPCG(1, 2)), 0
 	pieces := []string{"&", "&", "&k=", "k", "%6b", "=", "+", " ", "%20", "%", "%zz", ";", "a", "b"}
-	for range 20_000 {
+	for i := range 20_000 {
 		var query string
+		if i < 100 {
+			query = strings.Repeat("&", 9_998)
+		}
 		for range rng.IntN(10) {
 			query += pieces[rng.IntN(len(pieces))]
 		}

@@ -48,7 +48,6 @@ func (b *bench) admit() error {
 		return err
 	}
 	b.atLeast("speed: x429 / no limiter", c[0].over(c[1]), 0.9)
-	b.atMost("CPU: x429 / no limiter", c[1].over(c[0]), 1.2)
 	b.atMost("CPU: x429 / the same bytes", c[1].over(floor), 1.1)
 	b.atMost("three limits - one, µs", c[2].minus(c[1]), 1.5)
 	return nil

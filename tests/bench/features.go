@@ -1,7 +1,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -69,31 +72,48 @@ func (b *bench) refusals() error {
 		setup{name: "on Redis", directives: once, global: onRedis},
 		setup{name: "the waiting page", directives: once},
 		setup{name: "a ticket that is early", directives: "x429 1/1h"},
+		setup{name: "the same, from before a restart", directives: "x429 1/1h"},
 		setup{name: "a forged ticket", directives: "x429 1/1h"},
 	)
 	if err != nil {
 		return err
 	}
-	browser, early, forged := servers[5], servers[6], servers[7]
-	_, err = b.compare(servers, func(s *server) (driver, error) {
-		l := load{refused: true}
-		switch s {
-		case browser:
-			l.script = `wrk.headers["Accept"] = "text/html"`
-		case early, forged:
-			header, err := ticketFor(rig.Client(0), s.url, nil)
-			if err != nil {
-				return nil, err
-			}
-			if t, err := ticket.Decode(header); err == nil && s == forged {
-				t.NotBefore = ticket.NewTimestamp(time.Now())
-				header = t.Encode()
-			}
-			l.script = fmt.Sprintf(`wrk.headers["X429-Ticket"] = %q`, header)
+	scripts := map[*server]string{servers[5]: `wrk.headers["Accept"] = "text/html"`}
+	for _, s := range servers[6:] {
+		header, err := ticketFor(rig.Client(0), s.url, nil)
+		if err != nil {
+			return err
 		}
-		return b.wrk(l)(s)
-	})
+		want := ticket.TooEarly
+		switch s {
+		case servers[7]:
+			s.Stop(os.Interrupt)
+			err = b.launch(s)
+		case servers[8]:
+			header, err = forge(header)
+			want = ticket.InvalidSignature
+		}
+		if err != nil {
+			return err
+		}
+		a, err := get(rig.Client(0), s.url, http.Header{ticket.HeaderTicket: {header}})
+		if got := a.header.Get(ticket.HeaderError); got != string(want) {
+			return errors.Join(fmt.Errorf("%s got %q", s.name, got), err)
+		}
+		scripts[s] = fmt.Sprintf(`wrk.headers[%q] = %q`, ticket.HeaderTicket, header)
+	}
+	_, err = b.compare(servers, func(s *server) (driver, error) { return b.wrk(load{script: scripts[s], refused: true})(s) })
 	return err
+}
+
+// forge makes a ticket due now.
+func forge(header string) (string, error) {
+	t, err := ticket.Decode(header)
+	if err != nil {
+		return "", err
+	}
+	t.NotBefore = ticket.NewTimestamp(time.Now())
+	return t.Encode(), nil
 }
 
 // large admits under big configurations, and with big requests.

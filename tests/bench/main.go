@@ -2,7 +2,7 @@
 //
 //	go run ./tests/bench [-run regexp] [-peer path] [-chart file]
 //
-// It needs Linux, two cores, taskset, wrk and redis-server, and takes about ten
+// It needs Linux, two cores, taskset, wrk and redis-server, and takes about fifteen
 // minutes. Figures from different runs do not compare; ratios within one run do.
 package main
 

@@ -48,8 +48,11 @@ func (b *bench) admin() error {
 		return err
 	}
 	note("starting, and loading them, ms", micros(time.Since(began))/1000)
-	if err := getJSON(client, "http://"+s.admin+"/x429/limits", &limits); err != nil || limits.Limits[0].Keys < 1_000_000 {
-		return fmt.Errorf("%d keys came back (%w)", limits.Limits[0].Keys, err)
+	if err := getJSON(client, "http://"+s.admin+"/x429/limits", &limits); err != nil {
+		return err
+	}
+	if keys := limits.Limits[0].Keys; keys < 1_000_000 {
+		return fmt.Errorf("only %d keys came back", keys)
 	}
 	return nil
 }

@@ -50,6 +50,7 @@ func (b *bench) limiter() error {
 	}
 	b.atLeast("throughput: two cores / one", r["Parallel ns/op"].over(r["Parallel-2 ns/op"]), 1.7)
 	b.atMost("longest stall while a million keys expire, ms", median(r["Stall/sweep-2 stall-ms"]), 2)
+	note("longest stall while they are packed, ms", median(r["Stall/pack-2 stall-ms"]))
 	b.atMost("longest stall while they are saved, ms", median(r["Stall/save-2 stall-ms"]), 10)
 	b.atMost("longest stall while they are surveyed, ms", median(r["Stall/survey-2 stall-ms"]), 2)
 
