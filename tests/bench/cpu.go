@@ -54,9 +54,10 @@ func (b *bench) admit() error {
 }
 
 func (b *bench) manyKeys() error {
-	// A large heap takes longer to fill, and is collected less often.
-	defer func(usual time.Duration) { b.length = usual }(b.length)
-	b.length *= 3
+	// A heap of gigabytes is collected seldom, and a median of short rounds would
+	// count that always or never.
+	defer func(rounds int, length time.Duration) { b.rounds, b.length = rounds, length }(b.rounds, b.length)
+	b.rounds, b.length = min(b.rounds, 3), 15*b.length
 
 	c, err := b.compareUnder(load{script: `
 		request = function() return wrk.format(nil, nil, {Key = "k" .. math.random(100000)}) end
