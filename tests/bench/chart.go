@@ -12,7 +12,7 @@ var charted = [][2]string{
 	{"admit", "Admitting, one key"},
 	{"keys", "Admitting, 100,000 keys"},
 	{"flood", "Refusing a flood"},
-	{"issue", "Issuing a new ticket"},
+	{"issue", "Issuing a new ticket, where the same bytes include a signature"},
 }
 
 // A bar is one server's CPU time per request in one section.
