@@ -14,12 +14,9 @@ const (
 	packBatch = 512
 )
 
-// Sweep forgets what has expired. It locks one shard at a time and, in a large
-// store, leaves some to the next call.
-func (m *Memory) Sweep(now time.Time) { m.sweep(now) }
-
-// sweep returns how many entries it forgot.
-func (m *Memory) sweep(now time.Time) (forgotten int) {
+// Sweep forgets what has expired, and returns how many entries that was. It locks
+// one shard at a time and, in a large store, leaves some to the next call.
+func (m *Memory) Sweep(now time.Time) (forgotten int) {
 	for n, seen := 0, 0; n < shardCount && seen < sweepBatch; n++ {
 		before, after := m.sweepShard(&m.shards[shardID(m.swept.Add(1))], m.instant(now))
 		seen, forgotten = seen+before, forgotten+before-after
@@ -95,7 +92,7 @@ func (m *Memory) SweepUntil(ctx context.Context) {
 		}
 		select {
 		case now := <-time.After(pause):
-			forgotten = m.sweep(now)
+			forgotten = m.Sweep(now)
 		case <-ctx.Done():
 			return
 		}

@@ -11,10 +11,8 @@ func (s *stage) gather(h *Handler) error {
 	if err := s.include(h); err != nil {
 		return err
 	}
-	if len(h.ahead) > 0 {
-		if err := s.includeAhead(h.ahead); err != nil {
-			return err
-		}
+	if err := s.includeAhead(h.ahead); err != nil {
+		return err
 	}
 
 	chooser := h
