@@ -3,7 +3,6 @@ package ticket
 import (
 	"bytes"
 	"crypto/ed25519"
-	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -11,12 +10,12 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"hash"
 	"strings"
-	"sync"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/caddyx429/caddy-x429/internal/mac"
 )
 
 const ed25519Prefix = "ed25519:"
@@ -25,15 +24,17 @@ const ed25519Prefix = "ed25519:"
 type SigningKey struct {
 	id      string
 	private ed25519.PrivateKey
-	macs    sync.Pool // of *mac, under a secret derived from private
+
+	// digests stand in for callers and buckets in a ticket. They are keyed because
+	// addresses and user names are few enough to try them all.
+	digests *mac.Key
 }
 
 // NewSigningKey gives private an ID. If id is empty, one is derived from the
 // public key.
 func NewSigningKey(id string, private ed25519.PrivateKey) *SigningKey {
-	k := &SigningKey{id: id, private: private}
-	secret := (&mac{Hash: hmac.New(sha256.New, private.Seed())}).sum("x429 digest key", [16]byte{}, "")
-	k.macs.New = func() any { return &mac{Hash: hmac.New(sha256.New, secret[:])} }
+	secret := mac.NewKey(private.Seed()).Sum("x429 digest key", [16]byte{}, "")
+	k := &SigningKey{id: id, private: private, digests: mac.NewKey(secret[:])}
 	if id == "" {
 		sum := sha256.Sum256(k.Public())
 		k.id = fmt.Sprintf("key-%x", sum[:6])
@@ -54,25 +55,6 @@ func (k *SigningKey) Public() ed25519.PublicKey { return k.private.Public().(ed2
 func (k *SigningKey) signed(t *Ticket) bool {
 	sig, ok := decodeEd25519(t.Sig, ed25519.SignatureSize)
 	return ok && subtle.ConstantTimeCompare(sig, ed25519.Sign(k.private, t.SignedBytes())) == 1
-}
-
-// digest stands in for a caller or a bucket in a ticket. It is keyed because
-// addresses and user names are few enough to try them all.
-func (k *SigningKey) digest(purpose string, of [16]byte, salt string) [sha256.Size]byte {
-	m := k.macs.Get().(*mac)
-	defer k.macs.Put(m)
-	return m.sum(purpose, of, salt)
-}
-
-type mac struct {
-	hash.Hash
-	room [96]byte
-}
-
-func (m *mac) sum(purpose string, of [16]byte, salt string) [sha256.Size]byte {
-	m.Reset()
-	m.Write(append(append(append(m.room[:0], purpose...), of[:]...), salt...))
-	return [sha256.Size]byte(m.Sum(m.room[:0]))
 }
 
 // GenerateKeyFile returns a new private key as PKCS#8 PEM.

@@ -71,7 +71,7 @@ func (t *Terms) binding(key *SigningKey) Binding {
 }
 
 func callerBinding(key *SigningKey, caller [16]byte) Binding {
-	digest := key.digest("caller", caller, "")
+	digest := key.digests.Sum("caller", caller, "")
 	return Binding{BindCaller, encodeBase64("hmac:", digest[:callerDigestSize])}
 }
 
@@ -85,7 +85,7 @@ func (t *Terms) listings(key *SigningKey, id string) []listing {
 }
 
 func bucketDigest(key *SigningKey, id string, bucket [16]byte) [bucketDigestSize]byte {
-	digest := key.digest("bucket", bucket, id)
+	digest := key.digests.Sum("bucket", bucket, id)
 	return [bucketDigestSize]byte(digest[:])
 }
 

@@ -1,19 +1,16 @@
 package gate
 
 import (
-	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
-	"hash"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyx429/caddy-x429/internal/identity"
+	"github.com/caddyx429/caddy-x429/internal/mac"
 	"github.com/caddyx429/caddy-x429/limiter"
 	"github.com/caddyx429/caddy-x429/ticket"
 )
@@ -78,21 +75,11 @@ func (e *Edge) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.
 	return nil
 }
 
-// edgeSecret lasts as long as the edge's counts can.
-var edgeSecret = []byte(rand.Text())
-
-type edgeHasher struct {
-	hash.Hash
-	buf [sha256.Size]byte
-}
-
-var edgeHashers = sync.Pool{New: func() any { return &edgeHasher{Hash: hmac.New(sha256.New, edgeSecret)} }}
+// edgeKey lasts as long as the edge's counts can.
+var edgeKey = mac.NewKey([]byte(rand.Text()))
 
 func edgeBucket(limit limiter.Key, address [16]byte) limiter.Key {
-	h := edgeHashers.Get().(*edgeHasher)
-	defer edgeHashers.Put(h)
-	h.Reset()
-	h.Write(append(append(h.buf[:0], limit[:]...), address[:]...))
-	copy(limit[len(limiter.Tag{}):], h.Sum(h.buf[:0]))
+	sum := edgeKey.Sum(string(limit[:]), address, "")
+	copy(limit[len(limiter.Tag{}):], sum[:])
 	return limit
 }
